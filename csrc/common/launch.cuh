@@ -1,0 +1,53 @@
+// The one way to start a CUDA kernel.
+#pragma once
+
+#include <cuda_runtime.h>
+#include <torch/csrc/stable/accelerator.h>
+
+#include "common/tensor.h"
+
+namespace mmrot {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffffu;
+
+// Kernels stride over their work, so no amount of it needs a larger grid.
+constexpr int64_t kMaxBlocks = 1 << 20;
+
+// for (int64_t task : block_tasks(count)) shares tasks among blocks; thread_tasks among all threads.
+struct StridedRange {
+  int64_t at, stop, step;
+  __device__ StridedRange begin() const { return *this; }
+  __device__ StridedRange end() const { return *this; }
+  __device__ bool operator!=(const StridedRange&) const { return at < stop; }
+  __device__ void operator++() { at += step; }
+  __device__ int64_t operator*() const { return at; }
+};
+
+__device__ inline StridedRange block_tasks(int64_t count) { return {blockIdx.x, count, gridDim.x}; }
+
+__device__ inline StridedRange thread_tasks(int64_t count) {
+  return {int64_t(blockIdx.x) * blockDim.x + threadIdx.x, count, int64_t(gridDim.x) * blockDim.x};
+}
+
+// Every lane gets the sum.
+template <class T>
+__device__ T warp_sum(T value) {
+  for (int step = kWarp / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
+// Runs a one-dimensional grid on the current stream of `like`'s device. An empty grid does nothing.
+template <class... Params, class... Args>
+void launch(void (*kernel)(Params...), const Tensor& like, int64_t blocks, int threads, const Args&... args) {
+  if (blocks == 0) return;
+  const torch::stable::accelerator::DeviceGuard guard(like.get_device_index());
+  void* stream = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(like.get_device_index(), &stream));
+  kernel<<<unsigned(lesser(blocks, kMaxBlocks)), threads, 0, static_cast<cudaStream_t>(stream)>>>(args...);
+  const cudaError_t status = cudaGetLastError();
+  STD_TORCH_CHECK(status == cudaSuccess,
+                  "mmrot_ops could not start a CUDA kernel: ", cudaGetErrorString(status));
+}
+
+}  // namespace mmrot

@@ -1,0 +1,43 @@
+// Arithmetic that reads the same on the host, on the device and on SIMD vectors.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define HOST_DEVICE __host__ __device__ __forceinline__
+#else
+#define HOST_DEVICE inline __attribute__((always_inline))
+#endif
+
+namespace mmrot {
+
+// If either is NaN the result is `b`, as in x86's instructions, so each compiles to just one.
+template <class V>
+HOST_DEVICE V lesser(V a, V b) {
+  return a < b ? a : b;
+}
+template <class V>
+HOST_DEVICE V greater(V a, V b) {
+  return a > b ? a : b;
+}
+
+// NaN becomes `low`.
+template <class V>
+HOST_DEVICE V clamp(V x, V low, V high) {
+  return lesser(greater(x, low), high);
+}
+
+template <class V>
+HOST_DEVICE V magnitude(V x) {
+  return greater(x, -x);
+}
+
+template <class V>
+HOST_DEVICE auto is_finite(V x) {
+  return x - x == V{};
+}
+
+HOST_DEVICE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace mmrot

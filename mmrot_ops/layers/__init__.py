@@ -1,0 +1,1 @@
+"""`nn.Module` forms of the ops. They need torch alone."""

@@ -1,0 +1,1 @@
+"""The operators as functions. They need torch alone."""

@@ -1,0 +1,36 @@
+"""Declares the `torch.ops.mmrot_ops` operators. The compiled libraries register their kernels."""
+
+from typing import Any, NoReturn
+
+import torch
+from torch._ops import OpOverload
+
+from . import _native
+
+LIBRARY = torch.library.Library("mmrot_ops", "FRAGMENT")
+
+
+def _refuse_cuda(*args: Any, **kwargs: Any) -> NoReturn:
+    raise RuntimeError(
+        f"Got a CUDA tensor, but {_native.CUDA_PROBLEM}. Put the nvcc of CUDA {torch.version.cuda} on PATH "
+        f"(or set CUDA_HOME), then {_native.REBUILD}."
+    )
+
+
+def define(schema: str) -> OpOverload:
+    """Declare an op that has compiled kernels, and return it."""
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    if _native.CUDA_PROBLEM:
+        LIBRARY.impl(name, _refuse_cuda, "CUDA")
+    return getattr(torch.ops.mmrot_ops, name).default
+
+
+LIBRARY.define("vector_bytes() -> int")
+LIBRARY.define("cuda_architectures() -> int[]")
+
+
+def cuda_architectures() -> list[str]:
+    """The compute capabilities that the CUDA library was compiled for, such as "8.6"."""
+    if _native.CUDA_PROBLEM:
+        return []
+    return [f"{code // 100}.{code // 10 % 10}" for code in torch.ops.mmrot_ops.cuda_architectures()]
