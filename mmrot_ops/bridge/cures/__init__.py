@@ -1,0 +1,9 @@
+"""Workarounds for upstream faults, one module for each package.
+
+This loads in the middle of an upstream import, so a cure imports torch or OpenMMLab inside its function.
+"""
+
+from . import mmengine, mmrotate
+from ._hook import CURES, Cure, find_cured_spec
+
+__all__ = ["CURES", "Cure", "find_cured_spec", "mmengine", "mmrotate"]

@@ -1,0 +1,1 @@
+"""The types that configs name. Importing this registers them."""
