@@ -1,4 +1,4 @@
-"""The functions of `mmcv._ext`. Each module here lists its own in `__all__`."""
+"""The functions of `mmcv._ext`. Each public module here lists its own in `__all__`."""
 
 import importlib
 import pkgutil
@@ -7,7 +7,6 @@ from typing import Any
 
 
 def collect_entries() -> dict[str, Callable[..., Any]]:
-    modules = [
-        importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    ]
+    families = [found.name for found in pkgutil.iter_modules(__path__) if not found.name.startswith("_")]
+    modules = [importlib.import_module(f"{__name__}.{family}") for family in families]
     return {name: getattr(module, name) for module in modules for name in module.__all__}
