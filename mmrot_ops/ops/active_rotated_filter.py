@@ -1,0 +1,31 @@
+"""Rotated copies of a convolution filter. One scatter does it, so there is no kernel."""
+
+import torch
+from torch import Tensor
+
+from ._checks import INDICES, check_tensor
+
+
+def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
+    """Expand each filter into its R rotations, as the oriented convolution of S2A-Net does.
+
+    Args:
+        input: Filters, (Co, Ci, O, kh, kw), with O orientations.
+        indices: (O, kh, kw, R). Where each weight goes in each rotation, as a position in the flattened
+            (O, kh, kw) that counts from 1. An entry out of range raises on the CPU. Where that check would
+            make the host wait or break a graph, the entry is clamped.
+
+    Returns:
+        (Co * R, Ci * O, kh, kw), differentiable in `input`.
+    """
+    check_tensor("input", input, ("Co", "Ci", "O", "kh", "kw"))
+    outputs, inputs, orientations, height, width = input.shape
+    check_tensor("indices", indices, (orientations, height, width, "R"), like=input, dtypes=INDICES)
+    size, rotations = orientations * height * width, indices.shape[3]
+    clamped = indices.clamp(1, size)
+    if indices.is_cpu and not torch.compiler.is_compiling() and not torch.equal(clamped, indices):
+        raise ValueError(f"indices must be between 1 and {size}, got {int(indices[clamped != indices][0])}")
+    shape = (outputs, rotations, inputs, size)
+    destinations = (clamped.long() - 1).flatten(0, 2).T[:, None].expand(shape)
+    rotated = input.new_zeros(shape).scatter_(3, destinations, input.flatten(2)[:, None].expand(shape))
+    return rotated.view(outputs * rotations, inputs * orientations, height, width)
