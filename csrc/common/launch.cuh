@@ -44,7 +44,12 @@ void launch(void (*kernel)(Params...), const Tensor& like, int64_t blocks, int t
   const torch::stable::accelerator::DeviceGuard guard(like.get_device_index());
   void* stream = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(like.get_device_index(), &stream));
-  kernel<<<unsigned(lesser(blocks, kMaxBlocks)), threads, 0, static_cast<cudaStream_t>(stream)>>>(args...);
+  // A function call in place of <<< >>> lets the emulator in tests/ compile this file unchanged.
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(unsigned(lesser(blocks, kMaxBlocks)));
+  config.blockDim = dim3(threads);
+  config.stream = static_cast<cudaStream_t>(stream);
+  cudaLaunchKernelEx(&config, kernel, args...);
   const cudaError_t status = cudaGetLastError();
   STD_TORCH_CHECK(status == cudaSuccess,
                   "mmrot_ops could not start a CUDA kernel: ", cudaGetErrorString(status));
