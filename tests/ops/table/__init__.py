@@ -1,6 +1,7 @@
 """The test table: one row per public op. Each module here holds the `ROWS` of one family."""
 
 import importlib
+import os
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,6 +9,8 @@ from dataclasses import dataclass, field
 import torch
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+# Under `python -m tests.emulator`, CPU tensors run the CUDA kernels.
+EMULATED = "MMROT_OPS_EMULATED" in os.environ
 
 
 @dataclass
