@@ -48,6 +48,14 @@ def is_installed() -> bool:
     return ExtFinder in sys.meta_path
 
 
+def supplies_ext() -> bool:
+    """Whether `mmcv._ext` is ours, rather than compiled or missing. This imports mmcv."""
+    from importlib.util import find_spec
+
+    spec = find_spec("mmcv._ext")
+    return spec is not None and spec.origin == EXT_SOURCE
+
+
 def install() -> None:
     """Install the import hooks, unless `MMROT_OPS_BRIDGE=0`."""
     if os.environ.get("MMROT_OPS_BRIDGE") != "0" and not is_installed():

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .. import CureFinder
+from .. import CureFinder, supplies_ext
 
 Patch = Callable[[Any], None]
 
@@ -30,6 +30,8 @@ class Cure:
         """Whether the installed release has the fault. This imports the package."""
         from packaging.specifiers import SpecifierSet
 
+        if self.package == "mmcv" and not supplies_ext():
+            return False
         # Not from metadata: these packages are often run from a checkout, and mmcv has two names.
         version = importlib.import_module(f"{self.package}.version").__version__
         return SpecifierSet(self.versions).contains(version, prereleases=True)

@@ -1,6 +1,7 @@
 """Faults of mmengine."""
 
 import functools
+import importlib.util
 from typing import Any
 
 from ._hook import cure
@@ -22,3 +23,30 @@ def freeze_axes(module: Any) -> None:
         self.ax_save.set_autoscale_on(False)
 
     module.Visualizer.set_image = set_image_and_freeze
+
+
+@cure("mmengine.optim.optimizer.amp_optimizer_wrapper", RELEASED, "AmpOptimWrapper refuses a CPU")
+def allow_cpu_amp(module: Any) -> None:
+    import torch
+    from mmengine.device import get_device
+
+    if get_device() == "cpu":
+        # Only the refusal reads this. mmengine's autocast picks bfloat16, which needs no loss scaling.
+        module.is_cuda_available = lambda: True
+        module.GradScaler = functools.partial(torch.amp.GradScaler, "cpu", enabled=False)
+
+
+@cure("mmengine.config.config", RELEASED, "the ConvNeXt config blames PYTHONPATH when mmcls is not installed")
+def name_missing_mmcls(module: Any) -> None:
+    fromfile = module.Config.fromfile
+
+    @functools.wraps(fromfile)
+    def fromfile_with_hint(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return fromfile(*args, **kwargs)
+        except ImportError as error:
+            if "'mmcls." in str(error) and importlib.util.find_spec("mmcls") is None:
+                raise ImportError('This config needs mmcls: pip install "mmrot_ops[convnext]"') from error
+            raise
+
+    module.Config.fromfile = staticmethod(fromfile_with_hint)

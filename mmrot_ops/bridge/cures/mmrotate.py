@@ -1,10 +1,12 @@
 """Faults of mmrotate."""
 
 import collections.abc
+import functools
 import itertools
 from types import SimpleNamespace
 from typing import Any
 
+from ._calls import with_method
 from ._hook import cure
 
 RELEASED = ">=1.0.0rc0,<=1.0.0rc1"
@@ -28,3 +30,34 @@ def alias_sequence(module: Any) -> None:
 def score_in_process(module: Any) -> None:
     pool = SimpleNamespace(starmap=lambda f, rows: list(itertools.starmap(f, rows)), close=lambda: None)
     module.get_context = lambda method: SimpleNamespace(Pool=lambda processes: pool)
+
+
+@cure("mmrotate.structures.bbox.box_converters", RELEASED, "qbox2rbox fails on any dtype but float32")
+def convert_in_float32(module: Any) -> None:
+    from mmdet.structures.bbox import register_box_converter
+
+    convert = module.qbox2rbox
+
+    @functools.wraps(convert)
+    def qbox2rbox(boxes: Any) -> Any:
+        return convert(boxes.float())
+
+    module.qbox2rbox = qbox2rbox
+    register_box_converter(module.QuadriBoxes, module.RotatedBoxes, converter=qbox2rbox, force=True)
+
+
+@cure("mmrotate.models.losses.convex_giou_loss", RELEASED, "BCConvexGIoULoss moves two terms to a GPU")
+def keep_loss_on_its_device(module: Any) -> None:
+    module.bc_convex_giou_loss = with_method(module.bc_convex_giou_loss, "cuda", lambda tensor: tensor)
+
+
+@cure(
+    "mmrotate.models.task_modules.assigners.sas_assigner",
+    RELEASED,
+    "SASAssigner fails on a pyramid level with fewer than topk points",
+)
+def take_what_a_level_has(module: Any) -> None:
+    def topk(tensor: Any, k: int, dim: int = -1, **kwargs: Any) -> Any:
+        return tensor.topk(min(k, tensor.shape[dim]), dim, **kwargs)
+
+    module.SASAssigner.assign = with_method(module.SASAssigner.assign, "topk", topk)

@@ -1,0 +1,95 @@
+"""The two import hooks, in interpreters that import nothing of ours themselves."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+def run(code, path=None, **variables):
+    environment = {**os.environ, **variables}
+    if path:
+        environment["PYTHONPATH"] = os.pathsep.join([str(path), environment.get("PYTHONPATH", "")])
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def make_package(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def test_start_up_imports_only_the_hooks():
+    modules = "import sys; print(*sys.modules)"
+    loaded = set(run(modules).split())
+    assert {name for name in loaded if name.startswith("mm")} == {"mmrot_ops", "mmrot_ops.bridge"}
+    assert "torch" not in loaded
+
+
+def test_other_packages_load_no_cure():
+    code = """
+        import collections, json, sys
+        print("mmrot_ops.bridge.cures" in sys.modules, hasattr(collections, "Sequence"))
+    """
+    assert run(code) == "False False"
+
+
+@pytest.mark.parametrize(("switch", "hooks"), [("0", "0"), ("1", "2")])
+def test_the_switch_and_a_second_install(switch, hooks):
+    code = """
+        import sys, mmrot_ops.bridge
+        mmrot_ops.bridge.install()
+        print(sum(finder.__module__ == "mmrot_ops.bridge" for finder in sys.meta_path))
+    """
+    assert run(code, MMROT_OPS_BRIDGE=switch) == hooks
+
+
+def test_another_ext_wins_and_its_mmcv_is_not_cured(tmp_path):
+    files = {
+        "mmcv/__init__.py": "",
+        "mmcv/version.py": "__version__ = '2.0.1'",
+        "mmcv/_ext.py": "owner = 'mmcv'",
+        "mmcv/ops/diff_iou_rotated.py": "diff_iou_rotated_2d = 'untouched'",
+    }
+    code = """
+        import mmcv._ext, mmcv.ops.diff_iou_rotated as iou
+        print(mmcv._ext.owner, iou.diff_iou_rotated_2d)
+    """
+    assert run(code, make_package(tmp_path, files)) == "mmcv untouched"
+
+
+@pytest.mark.parametrize(("version", "cured"), [("1.0.0rc1", "True"), ("0.3.4", "False"), ("1.0.0", "False")])
+def test_a_cure_applies_only_to_its_versions(tmp_path, version, cured):
+    files = {
+        "mmrotate/__init__.py": "",
+        "mmrotate/version.py": f"__version__ = {version!r}",
+        "mmrotate/evaluation/functional/mean_ap.py": "get_context = None",
+    }
+    code = """
+        import mmrotate.evaluation.functional.mean_ap as module
+        print(module.get_context is not None, type(module.__loader__).__name__)
+    """
+    assert run(code, make_package(tmp_path, files)) == f"{cured} SourceFileLoader"
+
+
+def test_openmmlab_sees_an_ext():
+    from mmcv.utils import collect_env
+    from mmengine.utils.dl_utils import mmcv_full_available
+
+    assert mmcv_full_available()
+    assert collect_env()["MMCV Compiler"].startswith("mmrot_ops ")
+
+
+def test_an_op_that_we_lack_is_refused_by_name_when_called():
+    import torch
+    from mmcv.ops import roi_pool
+
+    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.roi_pool_forward .* compiled mmcv"):
+        roi_pool(torch.zeros(1, 1, 4, 4), torch.zeros(1, 5), 2)
