@@ -1,0 +1,5 @@
+"""RoI extractors."""
+
+from .pyramid import PyramidRoIExtractor
+
+__all__ = ["PyramidRoIExtractor"]
