@@ -1,7 +1,12 @@
 """The operators as functions. They need torch alone."""
 
 from .active_rotated_filter import active_rotated_filter
+from .box_iou_rotated import box_iou_rotated
+from .nms import nms, nms_rotated
 
 __all__ = [
     "active_rotated_filter",
+    "box_iou_rotated",
+    "nms",
+    "nms_rotated",
 ]

@@ -1,0 +1,44 @@
+#include "box_iou_rotated/box_iou_rotated.h"
+#include "boxes/aligned_cpu.h"
+#include "boxes/pairwise_cpu.h"
+
+namespace mmrot {
+namespace {
+
+Tensor pairwise(Tensor boxes1, Tensor boxes2, bool iof) {
+  return dispatch_coordinates(boxes1, [&](auto zero) {
+    return pairwise_overlaps_cpu<RotatedBox, decltype(zero)>(boxes1, boxes2, iof);
+  });
+}
+
+Tensor aligned(Tensor boxes1, Tensor boxes2, int64_t mode) {
+  return aligned_cpu(RotatedMeasure::named(mode), boxes1, boxes2, {});
+}
+
+Gradients aligned_backward(Tensor grad, Tensor boxes1, Tensor boxes2, int64_t mode, bool for_first,
+                           bool for_second) {
+  return aligned_backward_cpu(RotatedMeasure::named(mode), grad, boxes1, boxes2, {}, for_first, for_second);
+}
+
+Tensor loss(Tensor pred, Tensor target, std::optional<Tensor> weight, int64_t mode, double scale,
+            bool summed) {
+  return aligned_cpu(RotatedMeasure::named(mode), pred, target, {true, weight, scale, summed});
+}
+
+Gradients loss_backward(Tensor grad, Tensor pred, Tensor target, std::optional<Tensor> weight, int64_t mode,
+                        double scale, bool summed, bool for_pred, bool for_target) {
+  return aligned_backward_cpu(RotatedMeasure::named(mode), grad, pred, target, {true, weight, scale, summed},
+                              for_pred, for_target);
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(mmrot_ops, CPU, m) {
+  m.impl("box_iou_rotated", TORCH_BOX(&pairwise));
+  m.impl("box_iou_rotated_aligned", TORCH_BOX(&aligned));
+  m.impl("box_iou_rotated_aligned_backward", TORCH_BOX(&aligned_backward));
+  m.impl("rotated_iou_loss", TORCH_BOX(&loss));
+  m.impl("rotated_iou_loss_backward", TORCH_BOX(&loss_backward));
+}
+
+}  // namespace mmrot

@@ -1,0 +1,85 @@
+// A measure of overlap on aligned pairs of boxes, or the loss made from it: what both devices share.
+//
+// A `Measure` has:
+//   kColumns, kFields, kPairsPerTask      numbers in a row, numbers after `read`, and a CPU task's size
+//   Number<T>                             the type in which rows of T are computed
+//   read(row, fields, step)               writes a box's fields `step` apart
+//   V value(first, second)                always finite
+//   slope(own, other, is_first, out)      the derivative in `own`'s row; what is not finite counts as 0
+#pragma once
+
+#include "boxes/lanes.h"
+#include "common/tensor.h"
+
+namespace mmrot {
+
+// Turns measures into results: as they are, or as scale * weight * (1 - measure), each or summed.
+struct Objective {
+  bool is_loss = false;
+  std::optional<Tensor> weight;  // (N, K), averaged over K
+  double scale = 1;
+  bool summed = false;
+};
+
+template <class T>
+struct AlignedPairs {
+  const T *first, *second, *weights;
+  int64_t count;
+  int weight_columns;
+  T origin, scale;  // a result is factor(i) * (measure - origin)
+  bool summed;
+
+  HOST_DEVICE T factor(int64_t i) const {
+    if (!weights) return scale;
+    T sum = 0;
+    for (int k = 0; k < weight_columns; ++k) sum += weights[i * weight_columns + k];
+    return scale * sum;
+  }
+};
+
+// Checks the arguments and keeps their memory alive.
+template <class Measure, class T>
+class AlignedArguments {
+ public:
+  AlignedArguments(const Tensor& boxes1, const Tensor& boxes2, const Objective& objective)
+      : first_(boxes1, "boxes1", {kAny, Measure::kColumns}, boxes1),
+        second_(boxes2, "boxes2", {first_.size(0), Measure::kColumns}, boxes1) {
+    pairs = {first_.data(), second_.data(), nullptr, first_.size(0), 1, 0, 1, objective.summed};
+    if (objective.weight) {
+      weight_ = Dense<T>(*objective.weight, "weight", {pairs.count, kAny}, boxes1);
+      STD_TORCH_CHECK(weight_->size(1) == 1 || weight_->size(1) == Measure::kColumns,
+                      "weight has the wrong shape");
+      pairs.weights = weight_->data();
+      pairs.weight_columns = weight_->size(1);
+    }
+    if (objective.is_loss) {
+      pairs.origin = 1;
+      pairs.scale = -objective.scale / pairs.weight_columns;
+    }
+  }
+
+  Tensor new_result(const Tensor& like) const {
+    return new_empty<T>(like, pairs.summed ? Shape{} : Shape{pairs.count});
+  }
+
+  Dense<T> result_gradient(const Tensor& grad, const Tensor& like) const {
+    return pairs.summed ? Dense<T>(grad, "grad", {}, like) : Dense<T>(grad, "grad", {pairs.count}, like);
+  }
+
+  AlignedPairs<T> pairs;
+
+ private:
+  Dense<T> first_, second_;
+  std::optional<Dense<T>> weight_;
+};
+
+using Gradients = std::tuple<Tensor, Tensor>;
+
+// Uninitialised. A gradient that is not wanted has no rows.
+template <class T>
+Gradients new_gradients(const Tensor& boxes1, const Tensor& boxes2, bool for_first, bool for_second) {
+  return {new_empty<T>(boxes1, {for_first ? boxes1.size(0) : 0, boxes1.size(1)}),
+          new_empty<T>(boxes1, {for_second ? boxes2.size(0) : 0, boxes2.size(1)})};
+}
+
+}  // namespace mmrot

@@ -1,0 +1,35 @@
+// Axis-aligned bounds, by which most pairs of shapes are dismissed before any overlap is computed.
+//
+// NMS, the pairwise overlaps and the assigner take any `Figure<V>` that has only members of type V, and:
+//   static constexpr int kColumns;            numbers in a row of the input
+//   static Figure read(const V* row);         for scalar V
+//   Bounds<V> bounds() const;                 for scalar V; Bounds<V>::none() if it overlaps nothing
+//   auto exceeds(other, V threshold) const;   for NMS: where its IoU with `other` is above the threshold
+//   V overlap(other, bool iof) const;         for the rest: its IoU, or the share of it that `other` covers
+// V is float or double on the device and a Vec of them on the host, where unused lanes hold zeros.
+#pragma once
+
+#include "boxes/lanes.h"
+
+namespace mmrot {
+
+template <class V>
+struct Bounds {
+  V x1, y1, x2, y2;
+
+  static HOST_DEVICE Bounds none() {
+    const V far = constant<V>(INFINITY);
+    return {far, far, -far, -far};
+  }
+
+  // Touching counts, because rounding the bounds to nearest can turn a thin overlap into a touch.
+  HOST_DEVICE auto meets(const Bounds& other) const {
+    return (greater(x1, other.x1) <= lesser(x2, other.x2)) & (greater(y1, other.y1) <= lesser(y2, other.y2));
+  }
+
+  HOST_DEVICE Bounds joined(const Bounds& other) const {
+    return {lesser(x1, other.x1), lesser(y1, other.y1), greater(x2, other.x2), greater(y2, other.y2)};
+  }
+};
+
+}  // namespace mmrot

@@ -1,0 +1,34 @@
+"""Overlap and NMS of horizontal and rotated boxes."""
+
+from torch import Tensor
+
+from ... import ops
+
+__all__ = ["box_iou_rotated", "nms", "nms_rotated"]
+
+
+def _five_columns(boxes: Tensor) -> Tensor:
+    """mmrotate's evaluation leaves the scores attached, and an empty list may have any shape."""
+    return boxes.detach()[..., :5] if len(boxes) else boxes.new_empty(0, 5)
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
+    mode = "iof" if mode_flag else "iou"
+    ious.copy_(ops.box_iou_rotated(_five_columns(boxes1), _five_columns(boxes2), mode, aligned).view_as(ious))
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    return ops.nms(boxes, scores, iou_threshold, offset)[1]
+
+
+def nms_rotated(
+    dets: Tensor,
+    scores: Tensor,
+    order: Tensor,
+    dets_sorted: Tensor,
+    labels: Tensor,
+    iou_threshold: float,
+    multi_label: bool,
+) -> Tensor:
+    """`order` comes from an unstable sort, so it is not used."""
+    return ops.nms_rotated(dets[:, :5], scores, iou_threshold, labels if multi_label else None)[1]
