@@ -6,8 +6,19 @@
 
 #ifdef __CUDACC__
 #define HOST_DEVICE __host__ __device__ __forceinline__
+#define INLINE_LAMBDA
 #else
 #define HOST_DEVICE inline __attribute__((always_inline))
+#define INLINE_LAMBDA __attribute__((always_inline))
+#endif
+
+// For short loops over small arrays, which stay in registers only if every index is a constant.
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define UNROLL
+#else
+#define UNROLL _Pragma("GCC unroll 16")
 #endif
 
 namespace mmrot {

@@ -1,5 +1,6 @@
 """Declares the `torch.ops.mmrot_ops` operators. The compiled libraries register their kernels."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -17,11 +18,13 @@ def _refuse_cuda(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-def define(schema: str) -> OpOverload:
-    """Declare an op that has compiled kernels, and return it."""
+def define(schema: str, kernel: Callable[..., Any] | None = None) -> OpOverload:
+    """Declare an op and return it. Its CPU and CUDA kernels are compiled, or else both are `kernel`."""
     name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    if _native.CUDA_PROBLEM:
-        LIBRARY.impl(name, _refuse_cuda, "CUDA")
+    if kernel:
+        LIBRARY.impl(name, kernel, "CPU")
+    if cuda_kernel := _refuse_cuda if _native.CUDA_PROBLEM else kernel:
+        LIBRARY.impl(name, cuda_kernel, "CUDA")
     return getattr(torch.ops.mmrot_ops, name).default
 
 

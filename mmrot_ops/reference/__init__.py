@@ -9,4 +9,19 @@ __all__ = [
     "box_iou_rotated",
     "nms",
     "nms_rotated",
+from .deform_conv import deform_conv2d, modulated_deform_conv2d, oriented_align_conv
+from .feature_align import rotated_feature_align
+from .roi_pool import deform_roi_pool, pyramid_roi_align, riroi_align_rotated, roi_align, roi_align_rotated
+
+__all__ = [
+    "active_rotated_filter",
+    "deform_conv2d",
+    "deform_roi_pool",
+    "modulated_deform_conv2d",
+    "oriented_align_conv",
+    "pyramid_roi_align",
+    "riroi_align_rotated",
+    "roi_align",
+    "roi_align_rotated",
+    "rotated_feature_align",
 ]

@@ -1,0 +1,70 @@
+// R3Det's feature alignment: each pixel adds the features at its box's centre, and perhaps its corners.
+#pragma once
+
+#include "sampling/backend.h"
+
+namespace mmrot {
+
+template <class T>
+struct PlaceRefinedBox {
+  const T* boxes;
+  T scale;
+  int pixels;
+  bool corners, y_first;
+
+  HOST_DEVICE Patch<T> operator()(int64_t index) const {
+    const T* box = boxes + 5 * index;
+    Patch<T> patch{};
+    patch.image = int(index) / pixels;
+    if (!(is_finite(box[0]) && is_finite(box[1]) && is_finite(box[2]) && is_finite(box[3]) &&
+          is_finite(box[4]))) {
+      patch.centre = {-2, -2};  // off the map
+      return patch;
+    }
+    patch.centre = {box[y_first] * scale, box[!y_first] * scale};
+    if (corners) {
+      // The corners are the 2 × 2 samples of a cell twice the box's size.
+      patch.orient(2 * box[2] * scale, 2 * box[3] * scale, box[4]);
+      patch.rows = patch.columns = 2;
+    }
+    return patch;
+  }
+};
+
+// The op is linear, and its backward pass is its transpose.
+template <class B, bool kBackward>
+Tensor feature_align(Tensor features, Tensor boxes, double scale, bool corners, bool y_first,
+                     bool channels_last, bool deterministic) {
+  const Features from(features);
+  const Features to = from.empty_like(features.scalar_type(), channels_last);
+  dispatch_sums(features, [&](auto sum) {
+    using T = decltype(sum);
+    Sampling<T> sampling;
+    sampling.count = from.planes().positions();
+    sampling.refine = true;
+    const Dense<T> dense(boxes, "boxes", {sampling.count, 5}, features);
+    const Tensor patches = place_patches<B>(
+        features, sampling,
+        PlaceRefinedBox<T>{dense.data(), T(scale), from.planes().pixels(), corners, y_first});
+    if (kBackward) {
+      B::scatter(sampling, from, {to}, Write::kReplace, deterministic);
+    } else {
+      B::gather(sampling, {from}, to);
+    }
+  });
+  return to.tensor();
+}
+
+template <class B>
+Tensor feature_align_forward(Tensor features, Tensor boxes, double scale, bool corners, bool y_first,
+                             bool channels_last) {
+  return feature_align<B, false>(features, boxes, scale, corners, y_first, channels_last, false);
+}
+
+template <class B, class Library>
+void register_feature_align(Library& m) {
+  m.impl("feature_align", TORCH_BOX(&feature_align_forward<B>));
+  m.impl("feature_align_backward", TORCH_BOX((&feature_align<B, true>)));
+}
+
+}  // namespace mmrot

@@ -1,0 +1,261 @@
+// RoIAlign and its rotated, deformable and max forms, over one feature map or a pyramid.
+#pragma once
+
+#include "sampling/backend.h"
+#include "sampling/direct.h"
+
+namespace mmrot {
+
+// Along either side of a RoI, over all its bins. It bounds the time that one absurd box can take.
+constexpr int kMaxSamplesPerSide = 2048;
+
+template <class T>
+struct PlaceRoi {
+  const T* rois;
+  const int64_t* levels;
+  T scales[kMaxLevels];
+  int level_count, images, bin_rows, bin_columns, sampling_ratio;
+  bool rotated, aligned, clockwise;
+
+  HOST_DEVICE int samples_along(T side, int bins) const {
+    if (sampling_ratio > 0) return sampling_ratio;
+    return int(clamp(std::ceil(side / bins), T(0), T(kMaxSamplesPerSide / bins)));
+  }
+
+  HOST_DEVICE Patch<T> operator()(int64_t index) const {
+    const T* roi = rois + index * (rotated ? 6 : 5);
+    const int64_t level = levels ? levels[index] : 0;
+    Patch<T> patch{};
+    patch.image = -1;
+    if (!(roi[0] > -1 && roi[0] < images && images > 0 && level >= 0 && level < level_count)) return patch;
+    patch.image = int(roi[0]);
+    patch.level = int(level);
+
+    const T scale = scales[level], shift = aligned ? T(0.5) : T(0);
+    const T angle = !rotated ? T(0) : clockwise ? roi[5] : -roi[5];
+    const Offset<T> anchor{roi[1] * scale - shift,
+                           roi[2] * scale - shift};  // the centre, or the first corner
+    T width = (rotated ? roi[3] : roi[3] - roi[1]) * scale;
+    T height = (rotated ? roi[4] : roi[4] - roi[2]) * scale;
+    if (!(is_finite(anchor.x) && is_finite(anchor.y) && is_finite(width) && is_finite(height) &&
+          is_finite(angle))) {
+      return patch;
+    }
+    if (!aligned) width = greater(width, T(1)), height = greater(height, T(1));
+    patch.centre = rotated ? anchor : anchor + Offset<T>{width / 2, height / 2};
+    patch.orient(width / bin_columns, height / bin_rows, angle);
+    patch.rows = samples_along(height, bin_rows);
+    patch.columns = samples_along(width, bin_columns);
+    return patch;
+  }
+};
+
+// In the backward pass of max pooling each channel has one sample, at the place that its offset gives.
+template <class T>
+struct CollapsePatch {
+  Patch<T>* patches;
+  HOST_DEVICE void operator()(int64_t i) const {
+    const Patch<T> patch = patches[i];
+    patches[i] = {{}, {}, {}, lesser(patch.rows, 1), lesser(patch.columns, 1), patch.level, patch.image};
+  }
+};
+
+// One bin's largest sample, and where it lies, for a few channels.
+template <class S>
+struct MaxOfBin {
+  using T = Sum<S>;
+  static constexpr int kChannels = 8;
+  Sampling<T> sampling;
+  Pyramid maps;
+  Planes cells;
+  T* argmax;  // (RoIs, channels, bins, 2)
+
+  int64_t tasks() const { return cells.positions() * ceil_div(cells.channels, kChannels); }
+
+  HOST_DEVICE void operator()(int64_t task) const {
+    const int bins = sampling.cells(), combs = int(ceil_div(cells.channels, kChannels));
+    const int bin = int(task % bins), roi = int(task / bins / combs);
+    const Comb<kChannels> comb{int(task / bins % combs) * kChannels, 1, cells.channels};
+    const Cell<T> cell(sampling, roi, 0, bin);
+    const Planes map = maps.level[cell.patch().level];
+    T best[kChannels] = {};
+    Offset<T> where[kChannels];
+    UNROLL
+    for (int i = 0; i < kChannels; ++i) where[i] = {-1, -1};
+    bool first = true;
+    const auto consider = [&](Offset<T> point) INLINE_LAMBDA {
+      T values[kChannels] = {};
+      cell.for_each_tap_of(point, map.height, map.width, Quantity::kValue,
+                           AddTap<S, T, kChannels>{map, cell.patch().image, comb, values});
+      comb.for_each([&](int i, int) INLINE_LAMBDA {
+        if (first || values[i] > best[i]) best[i] = values[i], where[i] = point;
+      });
+      first = false;
+    };
+    if (!cell.misses(map.height, map.width)) {
+      cell.for_each_sample(map.height, map.width, consider);
+    } else if (sampling.samples(cell.patch()) > 0) {
+      consider({-2, -2});  // Every sample is off the map, so any such point stands for them.
+    }
+    write_cell<S>(cells, roi * bins + bin, comb, best);
+    comb.for_each([&](int i, int c) INLINE_LAMBDA {
+      T* place = argmax + ((int64_t(roi) * cells.channels + comb.first + c) * bins + bin) * 2;
+      place[0] = where[i].x, place[1] = where[i].y;
+    });
+  }
+};
+
+// The arguments that all the ops below share, in the order of their schemas.
+#define ROI_PARAMETERS                                                                 \
+  Tensor rois, std::optional<Tensor> levels, std::optional<Tensor> offset, Shape size, \
+      std::vector<double> scales, int64_t sampling_ratio, bool aligned, bool clockwise, double gamma
+#define ROI_ARGUMENTS rois, levels, offset, size, scales, sampling_ratio, aligned, clockwise, gamma
+
+// The sampling of one call, with the memory that it points to.
+template <class B, class T>
+class RoiSampling : public Sampling<T> {
+ public:
+  RoiSampling(const Levels& maps, ROI_PARAMETERS) {
+    STD_TORCH_CHECK(!maps.empty() && maps.size() <= kMaxLevels && scales.size() == maps.size(),
+                    "expected 1 to ", kMaxLevels, " feature maps, and a scale for each");
+    const Tensor& like = maps[0].tensor();
+    const Planes& first = maps[0].planes();
+    for (const Features& map : maps) {
+      check_shape(map.tensor(), "a pyramid level", {first.images, first.channels, kAny, kAny});
+      check_same_device(map.tensor(), "a pyramid level", like);
+      STD_TORCH_CHECK(map.planes().dtype == first.dtype, "the pyramid's levels differ in dtype");
+    }
+    STD_TORCH_CHECK(
+        size.size() == 2 && lesser(size[0], size[1]) > 0 &&
+            double(greater<int64_t>(sampling_ratio, 1)) * greater(size[0], size[1]) <= kMaxSamplesPerSide,
+        "the output size or the sampling ratio is out of range");
+    const bool rotated = rois.dim() == 2 && rois.size(1) == 6;
+    const Dense<T> boxes(rois, "rois", {kAny, rotated ? 6 : 5}, like);
+    const MaybeDense<int64_t> level_of(levels, "levels", {boxes.size(0)}, like);
+    offset_.emplace(offset, "offset", std::initializer_list<int64_t>{boxes.size(0), size[0], size[1], 2},
+                    like);
+    shape_ = {boxes.size(0), first.channels, size[0], size[1]};
+
+    this->count = boxes.size(0);
+    this->cell_rows = size[0];
+    this->cell_columns = size[1];
+    this->average = this->relative = true;
+    this->gamma = gamma;
+    this->offset = offset_->data();
+    PlaceRoi<T> place{boxes.data(), level_of.data(), {},           int(maps.size()),
+                      first.images, int(size[0]),    int(size[1]), int(greater<int64_t>(sampling_ratio, 0)),
+                      rotated,      aligned,         clockwise};
+    std::copy(scales.begin(), scales.end(), place.scales);
+    patches_ = place_patches<B>(like, *this, place);
+    if constexpr (std::is_same_v<B, Cpu>) check_indices(place);
+  }
+
+  const Shape& cells_shape() const { return shape_; }
+
+  Features cells_of(const Tensor& gradient, const Levels& maps) const {
+    check_shape(gradient, "the gradient", {shape_[0], shape_[1], shape_[2], shape_[3]});
+    check_same_device(gradient, "the gradient", maps[0].tensor());
+    STD_TORCH_CHECK(gradient.scalar_type() == maps[0].planes().dtype, "the gradient has the wrong dtype");
+    return Features(gradient);
+  }
+
+  void follow_argmax(const Tensor& argmax) {
+    offset_.emplace(argmax, "argmax",
+                    std::initializer_list<int64_t>{shape_[0], shape_[1], shape_[2], shape_[3], 2}, patches_);
+    B::for_each(patches_, this->count, CollapsePatch<T>{data_of<Patch<T>>(patches_)});
+    this->offset = offset_->data();
+    this->groups = greater<int>(shape_[1], 1);
+    this->relative = false;
+  }
+
+ private:
+  // Only on the CPU: on CUDA it would wait for the device, so there such a RoI pools zeros.
+  void check_indices(const PlaceRoi<T>& place) const {
+    for (int64_t i = 0; i < this->count; ++i) {
+      if (this->patches[i].image >= 0) continue;
+      const int64_t level = place.levels ? place.levels[i] : 0;
+      STD_TORCH_CHECK(level >= 0 && level < place.level_count, "levels[", i, "] is ", level,
+                      ", but there are ", place.level_count, " feature maps");
+      STD_TORCH_CHECK(false, "rois[", i, "] has batch index ", place.rois[i * (place.rotated ? 6 : 5)],
+                      ", but the batch has ", place.images, " images");
+    }
+  }
+
+  Tensor patches_;
+  std::optional<MaybeDense<T>> offset_;
+  Shape shape_;
+};
+
+inline Levels levels_of(const std::vector<Tensor>& features) {
+  STD_TORCH_CHECK(!features.empty(), "expected at least one feature map");
+  return Levels(features.begin(), features.end());
+}
+
+template <class B>
+Tensor roi_pool(std::vector<Tensor> features, ROI_PARAMETERS, bool channels_last) {
+  const Levels maps = levels_of(features);
+  return dispatch_sums(features[0], [&](auto sum) {
+    using T = decltype(sum);
+    const RoiSampling<B, T> sampling(maps, ROI_ARGUMENTS);
+    const Features cells(features[0], features[0].scalar_type(), sampling.cells_shape(), channels_last);
+    B::template gather<T>(sampling, maps, cells);
+    return cells.tensor();
+  });
+}
+
+template <class B>
+std::tuple<Tensor, Tensor> roi_pool_max(std::vector<Tensor> features, ROI_PARAMETERS, bool channels_last) {
+  const Levels maps = levels_of(features);
+  return dispatch_features(features[0], [&](auto stored) {
+    using S = decltype(stored);
+    RoiSampling<B, Sum<S>> sampling(maps, ROI_ARGUMENTS);
+    sampling.average = false;
+    const Shape& shape = sampling.cells_shape();
+    const Features cells(features[0], dtype_of<S>, shape, channels_last);
+    const Tensor argmax = new_empty<Sum<S>>(features[0], {shape[0], shape[1], shape[2], shape[3], 2});
+    const MaxOfBin<S> body{sampling, pyramid_of(maps), cells.planes(), data_of<Sum<S>>(argmax)};
+    B::for_each(argmax, body.tasks(), body);
+    return std::make_tuple(cells.tensor(), argmax);
+  });
+}
+
+// `shapes` lists the four sizes of each level in turn.
+template <class B>
+std::vector<Tensor> roi_pool_backward(Tensor gradient, Shape shapes, std::optional<Tensor> argmax,
+                                      ROI_PARAMETERS, bool channels_last, bool deterministic) {
+  Levels maps;
+  for (auto shape = shapes.begin(); shapes.end() - shape >= 4; shape += 4) {
+    maps.emplace_back(gradient, gradient.scalar_type(), Shape(shape, shape + 4), channels_last);
+  }
+  dispatch_sums(gradient, [&](auto sum) {
+    using T = decltype(sum);
+    RoiSampling<B, T> sampling(maps, ROI_ARGUMENTS);
+    if (argmax) sampling.follow_argmax(*argmax);
+    B::template scatter<T>(sampling, sampling.cells_of(gradient, maps), maps, Write::kReplace, deterministic);
+  });
+  std::vector<Tensor> result;
+  for (const Features& map : maps) result.push_back(map.tensor());
+  return result;
+}
+
+template <class B>
+Tensor roi_pool_offset_backward(Tensor gradient, std::vector<Tensor> features, ROI_PARAMETERS) {
+  const Levels maps = levels_of(features);
+  return dispatch_sums(gradient, [&](auto sum) {
+    using T = decltype(sum);
+    const RoiSampling<B, T> sampling(maps, ROI_ARGUMENTS);
+    const Tensor result = new_empty<T>(gradient, {sampling.count, size[0], size[1], 2});
+    B::template slopes<T>(sampling, maps, sampling.cells_of(gradient, maps), {data_of<T>(result), nullptr});
+    return result;
+  });
+}
+
+template <class B, class Library>
+void register_roi_pool(Library& m) {
+  m.impl("roi_pool", TORCH_BOX(&roi_pool<B>));
+  m.impl("roi_pool_max", TORCH_BOX(&roi_pool_max<B>));
+  m.impl("roi_pool_backward", TORCH_BOX(&roi_pool_backward<B>));
+  m.impl("roi_pool_offset_backward", TORCH_BOX(&roi_pool_offset_backward<B>));
+}
+
+}  // namespace mmrot

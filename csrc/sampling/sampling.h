@@ -1,0 +1,176 @@
+// The one idea behind RoI pooling, feature align and deformable convolution: place sample points, turn
+// them into weighted taps, then gather or scatter over channels.
+//
+// An op says where its patches lie. A patch is a parallelogram on one feature map, cut into cells, and
+// each cell sums a small grid of samples: a RoI and its bins, or an output pixel and its kernel taps.
+#pragma once
+
+#include "common/math.h"
+
+namespace mmrot {
+
+// In feature pixels. Element [i, j] of a map sits at y = i, x = j.
+template <class T>
+struct Offset {
+  T x, y;
+  HOST_DEVICE Offset operator+(Offset other) const { return {x + other.x, y + other.y}; }
+  HOST_DEVICE Offset operator*(T factor) const { return {x * factor, y * factor}; }
+};
+
+template <class T>
+struct Patch {
+  Offset<T> centre;
+  Offset<T> across, down;  // from one cell to the next
+  int rows, columns;       // of samples in each cell
+  int level, image;        // image is negative if there is no such map
+
+  // Lays the cells along a box's own axes. A positive angle turns +x towards +y.
+  HOST_DEVICE void orient(T cell_width, T cell_height, T angle) {
+    const T c = std::cos(angle), s = std::sin(angle);
+    across = {cell_width * c, cell_width * s};
+    down = {-cell_height * s, cell_height * c};
+  }
+};
+
+enum class Border {
+  kClamp,  // within a pixel of the map the edge is repeated; beyond that, zero
+  kZero,   // pixels outside the map are zero
+};
+
+// What the taps' weights give: the cell's value, or its derivative by its offset or its mask.
+enum class Quantity { kValue, kByOffsetX, kByOffsetY, kByMask };
+
+// Linear interpolation along one axis: two pixels, their weights, and the weights' derivatives.
+template <class T>
+struct Lerp {
+  int pixel[2];
+  T weight[2], slope[2];
+
+  // False if the position is off the map, as NaN is.
+  HOST_DEVICE bool place(T position, int size, Border border) {
+    const bool clamped = border == Border::kClamp;
+    if (!(clamped ? position >= -1 && position <= size : position > -1 && position < size)) return false;
+    const T at = clamped ? clamp(position, T(0), T(size - 1)) : position;
+    const T whole = std::floor(at), part = at - whole;
+    const int low = int(whole);
+    const bool has_low = low >= 0, has_high = low + 1 < size;
+    const bool flat = clamped && (position < 0 || !has_high);
+    pixel[0] = clamp(low, 0, size - 1);
+    pixel[1] = lesser(low + 1, size - 1);
+    weight[0] = has_low ? 1 - part : 0;
+    weight[1] = has_high ? part : 0;
+    slope[0] = has_low && !flat ? -1 : 0;
+    slope[1] = has_high && !flat ? 1 : 0;
+    return true;
+  }
+};
+
+// Everything about one call but the features.
+template <class T>
+struct Sampling {
+  const Patch<T>* patches = nullptr;
+  int64_t count = 0;
+  int cell_rows = 1, cell_columns = 1;
+  Border border = Border::kClamp;
+  bool average = false;  // of a cell's samples, rather than their sum
+  // Patch i belongs to pixel i of the batch, and adds that pixel and its own centre to its samples.
+  bool refine = false;
+  int groups = 1;             // of channels, each with offsets and masks of its own
+  const T* offset = nullptr;  // (count, groups, cells, 2), x first
+  const T* mask = nullptr;    // (count, groups, cells)
+  // If set, an offset of 1 moves a cell by `gamma` times the patch's side, along it. If not, by a pixel.
+  bool relative = false;
+  T gamma = 0;
+
+  HOST_DEVICE int cells() const { return cell_rows * cell_columns; }
+  HOST_DEVICE int64_t samples(const Patch<T>& patch) const {
+    return int64_t(patch.rows) * patch.columns + (refine ? 2 : 0);
+  }
+  HOST_DEVICE int64_t field_index(int64_t patch, int group, int cell) const {
+    return (patch * groups + group) * cells() + cell;
+  }
+};
+
+// One cell of one patch, for one group of channels.
+template <class T>
+class Cell {
+ public:
+  HOST_DEVICE Cell(const Sampling<T>& sampling, int64_t index, int group, int cell)
+      : patch_(sampling.patches[index]), index_(index), border_(sampling.border), refine_(sampling.refine) {
+    const int row = cell / sampling.cell_columns, column = cell - row * sampling.cell_columns;
+    const int64_t field = sampling.field_index(index, group, cell);
+    unit_x_ = sampling.relative ? patch_.across * (sampling.gamma * sampling.cell_columns) : Offset<T>{1, 0};
+    unit_y_ = sampling.relative ? patch_.down * (sampling.gamma * sampling.cell_rows) : Offset<T>{0, 1};
+    centre_ = patch_.centre + patch_.across * (column - T(0.5) * (sampling.cell_columns - 1)) +
+              patch_.down * (row - T(0.5) * (sampling.cell_rows - 1));
+    if (sampling.offset) {
+      centre_ = centre_ + unit_x_ * sampling.offset[2 * field] + unit_y_ * sampling.offset[2 * field + 1];
+    }
+    share_ = sampling.average ? T(1) / greater(patch_.rows * patch_.columns, 1) : T(1);
+    mask_ = sampling.mask ? sampling.mask[field] : T(1);
+  }
+
+  HOST_DEVICE const Patch<T>& patch() const { return patch_; }
+
+  // Calls visit(point) for each sample, rows outermost.
+  template <class Visit>
+  HOST_DEVICE void for_each_sample(int height, int width, Visit&& visit) const {
+    if (refine_) {
+      const int pixel = int(index_ - int64_t(patch_.image) * height * width);
+      visit(Offset<T>{T(pixel % width), T(pixel / width)});
+      visit(centre_);
+    }
+    const T row_step = T(1) / patch_.rows, column_step = T(1) / patch_.columns;
+    for (int row = 0; row < patch_.rows; ++row) {
+      const Offset<T> middle = centre_ + patch_.down * ((row - T(0.5) * (patch_.rows - 1)) * row_step);
+      for (int column = 0; column < patch_.columns; ++column) {
+        visit(middle + patch_.across * ((column - T(0.5) * (patch_.columns - 1)) * column_step));
+      }
+    }
+  }
+
+  // Calls visit(y, x, weight) for each of one sample's four taps whose weight is not zero.
+  template <class Visit>
+  HOST_DEVICE void for_each_tap_of(Offset<T> point, int height, int width, Quantity quantity,
+                                   Visit&& visit) const {
+    Lerp<T> y, x;
+    if (!y.place(point.y, height, border_) || !x.place(point.x, width, border_)) return;
+    const bool slope = quantity == Quantity::kByOffsetX || quantity == Quantity::kByOffsetY;
+    const Offset<T> direction = quantity == Quantity::kByOffsetX ? unit_x_ : unit_y_;
+    const T scale = quantity == Quantity::kByMask ? share_ : share_ * mask_;
+    UNROLL
+    for (int corner = 0; corner < 4; ++corner) {
+      const int i = corner / 2, j = corner % 2;
+      const T weight = slope ? direction.x * y.weight[i] * x.slope[j] + direction.y * y.slope[i] * x.weight[j]
+                             : y.weight[i] * x.weight[j];
+      if (weight != 0) visit(y.pixel[i], x.pixel[j], weight * scale);
+    }
+  }
+
+  template <class Visit>
+  HOST_DEVICE void for_each_tap(int height, int width, Quantity quantity, Visit&& visit) const {
+    if (misses(height, width)) return;
+    for_each_sample(height, width, [&](Offset<T> point) INLINE_LAMBDA {
+      for_each_tap_of(point, height, width, quantity, visit);
+    });
+  }
+
+  // True only if no sample can reach the map. It spares a walk through the millions in an absurd box.
+  HOST_DEVICE bool misses(int height, int width) const {
+    if (height == 0 || width == 0) return true;
+    if (patch_.rows * patch_.columns <= 16) return false;
+    const T reach_x = (magnitude(patch_.across.x) + magnitude(patch_.down.x) + width) / 2 + 2;
+    const T reach_y = (magnitude(patch_.across.y) + magnitude(patch_.down.y) + height) / 2 + 2;
+    return !(magnitude(centre_.x - T(width) / 2) < reach_x && magnitude(centre_.y - T(height) / 2) < reach_y);
+  }
+
+ private:
+  Patch<T> patch_;
+  int64_t index_;
+  Border border_;
+  bool refine_;
+  Offset<T> centre_, unit_x_, unit_y_;
+  T share_, mask_;
+};
+
+}  // namespace mmrot

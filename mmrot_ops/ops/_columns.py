@@ -1,0 +1,136 @@
+"""Deformable convolution on the CPU and CUDA: sample a stretch of columns, then let torch multiply.
+
+The whole column matrix, nine times the input for a 3×3 kernel, never exists.
+"""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ._checks import coordinate_dtype
+from ._features import empty_features
+from ._library import define
+
+# Elements in a stretch: what a CPU's last cache holds, and what keeps a GPU busy.
+STRETCH = {"cpu": 1 << 21, "cuda": 1 << 24}
+
+_COLUMNS = (
+    "Tensor input, Tensor? offset, Tensor? mask, Tensor? boxes, float box_stride, int[] geometry, "
+    "int first, int count"
+)
+_sample = define(f"conv_columns({_COLUMNS}) -> Tensor")
+_sample_backward = define(
+    "conv_columns_backward(Tensor grad, Tensor(a!)? grad_input, Tensor(b!)? grad_offset, "
+    f"Tensor(c!)? grad_mask, {_COLUMNS}, bool deterministic) -> ()"
+)
+_relayout = define("relayout(Tensor features, bool channels_last) -> Tensor")
+
+
+def _as_layout(features: Tensor, channels_last: bool) -> Tensor:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return features if features.is_contiguous(memory_format=layout) else _relayout(features, channels_last)
+
+
+def _stretches(input: Tensor, geometry: list[int]) -> Iterator[tuple[int, int]]:
+    """The first output pixel and the length of each. Equal lengths let torch reuse its plan."""
+    pixels = input.shape[0] * geometry[-2] * geometry[-1]
+    most = max(STRETCH[input.device.type] // (input.shape[1] * geometry[0] * geometry[1]), 64)
+    length = -(-pixels // -(-pixels // most)) if pixels else 1
+    for first in range(0, pixels, length):
+        yield first, min(length, pixels - first)
+
+
+def _rows(first: int, count: int, *tensors: Tensor | None) -> list[Tensor | None]:
+    return [None if tensor is None else tensor[first : first + count] for tensor in tensors]
+
+
+def _regroup(features: Tensor, channels: int) -> Tensor:
+    """View channels-last (A, C, P, W) with another split of each row into width and channels."""
+    images, _, pixels, _ = features.shape
+    return features.permute(0, 2, 3, 1).reshape(images, pixels, -1, channels).permute(0, 3, 1, 2)
+
+
+def _as_filter(weight: Tensor, groups: int) -> Tensor:
+    """The filter that reduces columns to outputs. On some CPUs a convolution is twice as fast as `mm`.
+
+    It is 1 × taps, or without groups 1 × 1 over all the taps' channels.
+    """
+    row = _as_layout(weight, True).permute(0, 2, 3, 1)
+    channels = weight.shape[1] if groups > 1 else weight[0].numel()
+    return row.reshape(weight.shape[0], 1, -1, channels).permute(0, 3, 1, 2)
+
+
+def forward(
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor | None,
+    mask: Tensor | None,
+    boxes: Tensor | None,
+    box_stride: float,
+    geometry: list[int],
+    groups: int,
+    channels_last: bool,
+) -> Tensor:
+    input, filter = _as_layout(input, True), _as_filter(weight, groups)
+    output = empty_features(input, (input.shape[0], weight.shape[0], *geometry[-2:]), True)
+    output_rows = output.permute(0, 2, 3, 1).view(-1, weight.shape[0])
+    with torch.autocast(input.device.type, enabled=False):
+        for first, count in _stretches(input, geometry):
+            fields = _rows(first, count, offset, mask, boxes)
+            columns = _sample(input, *fields, box_stride, geometry, first, count)
+            product = F.conv2d(_regroup(columns, filter.shape[1] * groups), filter, groups=groups)
+            output_rows[first : first + count] = product[0, :, :, 0].T
+    return _as_layout(output, channels_last)
+
+
+def backward(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor | None,
+    mask: Tensor | None,
+    boxes: Tensor | None,
+    box_stride: float,
+    geometry: list[int],
+    groups: int,
+    channels_last: bool,
+    wanted: list[bool],
+    deterministic: bool,
+) -> tuple[Tensor, ...]:
+    input, filter = _as_layout(input, True), _as_filter(weight, groups)
+    grad_rows = _as_layout(grad, True).permute(0, 2, 3, 1).reshape(-1, weight.shape[0])
+    sums = coordinate_dtype(input)
+    grad_input = torch.zeros_like(input, dtype=sums) if wanted[0] else None
+    grad_filter = torch.zeros_like(filter, dtype=sums) if wanted[1] else None
+    grad_offset = offset.new_empty(offset.shape) if offset is not None and wanted[2] else None
+    grad_mask = mask.new_empty(mask.shape) if mask is not None and wanted[3] else None
+    through_columns = wanted[0] or wanted[2] or wanted[3]
+    for first, count in _stretches(input, geometry):
+        place = (input, *_rows(first, count, offset, mask, boxes), box_stride, geometry, first, count)
+        if wanted[1]:
+            columns = _sample(*place)
+        else:  # only the weight's gradient reads them
+            columns = empty_features(input, (1, input.shape[1], count, geometry[0] * geometry[1]), True)
+        columns = _regroup(columns, filter.shape[1] * groups)
+        grad_product = grad_rows[first : first + count].view(1, count, 1, -1).permute(0, 3, 1, 2)
+        grad_columns, grad_part, _ = torch.ops.aten.convolution_backward(
+            grad_product, columns, filter, None, [1, 1], [0, 0], [1, 1], False, [0, 0], groups,
+            [through_columns, wanted[1], False],
+        )  # fmt: skip
+        if grad_filter is not None:
+            grad_filter += grad_part
+        if through_columns:
+            fields = _rows(first, count, grad_offset, grad_mask)
+            _sample_backward(
+                _regroup(grad_columns, input.shape[1]), grad_input, *fields, *place, deterministic
+            )
+    if grad_input is not None:
+        grad_input = _as_layout(grad_input.to(input.dtype), channels_last)
+    if grad_filter is not None:
+        taps_first = grad_filter.permute(0, 2, 3, 1).reshape(weight.shape[0], *weight.shape[2:], -1)
+        grad_filter = _as_layout(taps_first.permute(0, 3, 1, 2).to(weight.dtype), False)
+    return tuple(
+        input.new_empty(0) if g is None else g for g in (grad_input, grad_filter, grad_offset, grad_mask)
+    )

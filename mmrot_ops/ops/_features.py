@@ -1,0 +1,20 @@
+"""What the ops on feature maps share."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def is_channels_last(features: Tensor) -> bool:
+    """Also true of a slice of a channels-last tensor. A tensor that fits both layouts is not."""
+    return features.stride(1) == 1 and not features.is_contiguous()
+
+
+def empty_features(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+
+
+def deterministic() -> bool:
+    return torch.are_deterministic_algorithms_enabled()
