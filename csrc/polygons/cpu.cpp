@@ -1,0 +1,122 @@
+#include "common/parallel.h"
+#include "polygons/lanes.h"
+#include "polygons/polygons.h"
+
+namespace mmrot::polygons {
+namespace {
+
+// Up to kWidth consecutive rows, one in each lane.
+struct RowLanes {
+  int64_t first;
+  int count;
+
+  template <int N>
+  Polygon<Doubles, N> read(const Table& table) const {
+    Polygon<Doubles, N> polygon;
+    for (int l = 0; l < kWidth; ++l) {
+      const int64_t start = (first + lesser(l, count - 1)) * 2 * N;
+      for (int k = 0; k < N; ++k) {
+        polygon.at[k].x[l] = table.get(start + 2 * k);
+        polygon.at[k].y[l] = table.get(start + 2 * k + 1);
+      }
+    }
+    return polygon;
+  }
+
+  template <class Value>
+  void write(const Table& table, const Value& value) const {
+    constexpr int kFields = sizeof(Value) / sizeof(Doubles);
+    double fields[kFields][kWidth];
+    std::memcpy(fields, &value, sizeof value);
+    for (int l = 0; l < count; ++l) {
+      for (int k = 0; k < kFields; ++k) table.set((first + l) * kFields + k, fields[k][l]);
+    }
+  }
+};
+
+// Collects the pairs that need measuring until they fill a vector.
+template <class A, class B, class Measure>
+class PairQueue {
+ public:
+  PairQueue(Measure measure, Table out) : measure_(measure), out_(out) {}
+
+  void add(const A* a, const B* b, int64_t place) {
+    a_.lane[size_] = a;
+    b_.lane[size_] = b;
+    places_[size_] = place;
+    if (++size_ == kWidth) flush();
+  }
+
+  __attribute__((noinline)) void flush() {
+    if (size_ == 0) return;
+    for (int l = size_; l < kWidth; ++l) a_.lane[l] = a_.lane[0], b_.lane[l] = b_.lane[0];
+    const Doubles values = measure_(a_, b_);
+    for (int l = 0; l < size_; ++l) out_.set(places_[l], values[l]);
+    size_ = 0;
+  }
+
+ private:
+  const Measure measure_;
+  const Table out_;
+  RegionLanes<A> a_;
+  RegionLanes<B> b_;
+  int64_t places_[kWidth];
+  int size_ = 0;
+};
+
+using BoundsLanes = Bounds<Vec<float>>;
+constexpr int kBoundsWidth = kLanes<float>;
+
+template <class R>
+std::vector<BoundsLanes> bounds_in_lanes(const R* regions, int64_t count) {
+  const Point<Vec<float>> nowhere{splat(NAN), splat(NAN)};
+  std::vector<BoundsLanes> groups(ceil_div(count, kBoundsWidth), BoundsLanes{nowhere, nowhere});
+  for (int64_t i = 0; i < count; ++i) {
+    const Bounds<float> bounds = narrowed(regions[i].bounds);
+    BoundsLanes& group = groups[i / kBoundsWidth];
+    const int l = i % kBoundsWidth;
+    group.low.x[l] = bounds.low.x, group.low.y[l] = bounds.low.y;
+    group.high.x[l] = bounds.high.x, group.high.y[l] = bounds.high.y;
+  }
+  return groups;
+}
+
+struct Cpu {
+  static constexpr int64_t kRowsPerTask = 512, kPairsPerTask = 1 << 15;
+
+  template <class Job>
+  static void for_rows(const Tensor&, int64_t count, const Job& job) {
+    parallel_ranges(count, kRowsPerTask, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; i += kWidth) job(RowLanes{i, int(lesser<int64_t>(kWidth, end - i))});
+    });
+  }
+
+  template <class A, class B, class Measure>
+  static void for_pairs(const Tensor&, const A* a, int64_t rows, const B* b, int64_t columns, Measure measure,
+                        Table out) {
+    const std::vector<BoundsLanes> groups = bounds_in_lanes(b, columns);
+    const int64_t row_bytes = columns * (out.wide ? sizeof(double) : sizeof(float));
+    parallel_ranges(rows, ceil_div(kPairsPerTask, columns + kBoundsWidth), [&](int64_t begin, int64_t end) {
+      std::memset(static_cast<char*>(out.data) + begin * row_bytes, 0, (end - begin) * row_bytes);
+      PairQueue<A, B, Measure> queue(measure, out);
+      for (int64_t i = begin; i < end; ++i) {
+        const Bounds<float> bounds = narrowed(a[i].bounds);
+        int64_t first = 0;
+        for (const BoundsLanes& group : groups) {
+          for (unsigned hits = mask_bits(meet(bounds, group)); hits; hits &= hits - 1) {
+            const int64_t j = first + __builtin_ctz(hits);
+            queue.add(a + i, b + j, i * columns + j);
+          }
+          first += kBoundsWidth;
+        }
+      }
+      queue.flush();
+    });
+  }
+};
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(mmrot_ops, CPU, m) { register_ops<Cpu>(m); }
+
+}  // namespace mmrot::polygons

@@ -1,0 +1,59 @@
+"""Non-maximum suppression that lowers scores."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ._checks import check_choice, check_number, check_tensor, coordinate_dtype
+from ._library import define
+
+Method = Literal["naive", "linear", "gaussian"]
+METHODS: tuple[Method, ...] = ("naive", "linear", "gaussian")
+
+_soft_nms = define(
+    "soft_nms(Tensor boxes, Tensor scores, float iou_threshold, float sigma, float min_score, int method, "
+    "int offset) -> (Tensor, Tensor)"
+)
+
+
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: Method = "linear",
+    offset: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """Take the best box, lower the others' scores by their IoU with it, drop those below `min_score`, repeat.
+
+    It runs on the CPU, whatever the device of its arguments and results.
+
+    Args:
+        boxes: (N, 4), as x1, y1, x2, y2.
+        scores: (N,). The lower index wins a tie, and a box whose score is NaN is dropped.
+        method: The factor for a score. "naive" is 0 and "linear" is 1 - IoU, both where the IoU is at least
+            `iou_threshold`. "gaussian" is exp(-IoU² / sigma) at any IoU.
+        offset: 0 or 1, added to every width and height.
+
+    Returns:
+        The boxes with their lowered scores, (K, 5), and their indices, (K,), in order of selection.
+    """
+    check_tensor("boxes", boxes, ("N", 4))
+    check_tensor("scores", scores, (boxes.shape[0],), like=boxes)
+    check_choice("method", method, METHODS)
+    check_choice("offset", offset, (0, 1))
+    check_number("iou_threshold", iou_threshold)
+    check_number("sigma", sigma, positive=method == "gaussian")
+    check_number("min_score", min_score)
+    dtype = coordinate_dtype(boxes, scores)
+    corners, scores = boxes.detach().to("cpu", dtype), scores.detach().to("cpu", dtype)
+    lowered, kept = _soft_nms(corners, scores, iou_threshold, sigma, min_score, METHODS.index(method), offset)
+    return torch.cat([corners[kept], lowered[:, None]], 1).to(boxes.device), kept.to(boxes.device)
+
+
+@torch.library.register_fake(_soft_nms)
+def _(boxes: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+    kept = torch.library.get_ctx().new_dynamic_size()
+    return boxes.new_empty(kept), boxes.new_empty(kept, dtype=torch.int64)
