@@ -1,0 +1,493 @@
+"""Every workload. A name ends in `-x10` for ten times the usual size, and in `-small` for a tiny call."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import ops
+from . import agreement, inputs, peers
+from .workload import Arguments, Loader, Peer, Workload, copy_results, sort_scores
+
+BOTH_WAYS = "forward and backward"
+GPU_ONLY: dict[str, Any] = dict(devices=("cuda",))
+CPU_ONLY: dict[str, Any] = dict(devices=("cpu",))
+
+
+def ours(name: str, **keywords: Any) -> Loader:
+    return lambda: partial(getattr(ops, name), **keywords)
+
+
+def level_with(*rivals: Peer) -> list[Peer]:
+    """On a tiny call the target is only not to lose."""
+    return [replace(peer, cpu_target=1, cuda_target=1, cpu_slice=1) for peer in rivals]
+
+
+def rotated_overlaps() -> Iterator[Workload]:
+    def row(name: str, title: str, make: Callable[[], Arguments], rivals: list[Peer]) -> Workload:
+        check = agreement.overlaps("box_iou_rotated")
+        return Workload(name, f"rotated IoU, {title}", make, ours("box_iou_rotated"), rivals, check)
+
+    mmcv = peers.mmcv("box_iou_rotated", cuda_target=5)
+    vision = peers.torchvision("box_iou", dict(fmt="cxcywhr"), convert=peers.to_degrees, cpu_target=50)
+    tenfold = [replace(mmcv, cpu_slice=25, cuda_target=None), replace(vision, cpu_slice=10, cpu_target=None)]
+
+    def to_anchors(count: int) -> Callable[[], Arguments]:
+        return lambda: (inputs.boxes(count), inputs.anchors())
+
+    def piled(count: int, others: int) -> Callable[[], Arguments]:
+        return lambda: (inputs.pile(count), inputs.pile(others))
+
+    yield row("iou-anchors", "100 boxes × 21,824 anchors", to_anchors(100), [mmcv, vision])
+    yield row("iou-anchors-x10", "1,000 boxes × 21,824 anchors", to_anchors(1000), tenfold)
+    yield row("iou-pile", "1,000 × 1,000, all overlapping", piled(1000, 1000), [mmcv, vision])
+    yield row("iou-pile-x10", "10,000 × 1,000, all overlapping", piled(10_000, 1000), tenfold)
+    yield row("iou-small", "10 × 10", piled(10, 10), level_with(mmcv, vision))
+
+
+def suppression() -> Iterator[Workload]:
+    def row(
+        name: str, count: int, *rivals: Peer, kind: str = "in clusters", layout: Any = inputs.clusters
+    ) -> Workload:
+        return Workload(
+            name,
+            f"rotated NMS, {count:,} boxes {kind}",
+            lambda: (layout(count), inputs.scores(count), 0.1),
+            ours("nms_rotated"),
+            rivals,
+            agreement.survivors("box_iou_rotated"),
+            sort_scores,
+        )
+
+    mmcv = partial(peers.mmcv, "nms_rotated")
+    yield row("nms-rotated", 2000, mmcv(cpu_target=100, cuda_target=5))
+    yield row("nms-rotated-x10", 20_000, mmcv(cpu_target=500, cuda_target=5))
+    yield replace(row("nms-rotated-x100", 200_000), at_most=(15, "nms-rotated-x10"))
+    yield row("nms-rotated-small", 10, *level_with(mmcv()))
+    for name, kind, layout in [
+        ("pile", "in one pile", inputs.pile),
+        ("huge", "of which 1% are huge", inputs.huge_among_small),
+        ("diagonals", "as thin diagonals", inputs.diagonals),
+        ("classes", "with class offsets", inputs.class_offsets),
+    ]:
+        yield row(f"nms-{name}", 2000, mmcv(), kind=kind, layout=layout)
+        yield row(f"nms-{name}-x10", 20_000, mmcv(**GPU_ONLY), kind=kind, layout=layout)
+
+    def shaped(count: int, shape: Callable[[Tensor], Tensor], threshold: float) -> Arguments:
+        return shape(inputs.clusters(count)), inputs.scores(count), threshold
+
+    def horizontal_nms(count: int, *rivals: Peer, suffix: str = "") -> Workload:
+        make = partial(shaped, count, inputs.horizontal, 0.7)
+        title = f"horizontal NMS, {count:,} boxes"
+        return Workload(f"nms-horizontal{suffix}", title, make, ours("nms"), rivals, floor=sort_scores)
+
+    rivals = peers.mmcv("nms"), Peer("torchvision", peers.torchvision_nms)
+    yield horizontal_nms(2000, *rivals)
+    yield horizontal_nms(20_000, *rivals, suffix="-x10")
+    yield horizontal_nms(10, *level_with(*rivals), suffix="-small")
+    for suffix, count in [("", 2000), ("-x10", 20_000)]:
+        yield Workload(
+            f"nms-quadri{suffix}",
+            f"quadrilateral NMS, {count:,} boxes",
+            partial(shaped, count, inputs.quadrilaterals, 0.1),
+            ours("nms_quadri"),
+            [peers.mmcv("nms_quadri", **GPU_ONLY if suffix else {})],
+            agreement.survivors("box_iou_quadri"),
+            sort_scores,
+        )
+        yield Workload(
+            f"nms-soft{suffix}",
+            f"soft NMS, {count:,} boxes",
+            partial(shaped, count, inputs.horizontal, 0.3),
+            ours("soft_nms"),
+            [peers.mmcv("soft_nms")],
+            agreement.selections,
+            sort_scores,
+            **CPU_ONLY,
+        )
+
+
+def pooling() -> Iterator[Workload]:
+    def pooled(
+        count: int,
+        *tail: Any,
+        backward: bool = True,
+        rotated: bool = True,
+        last: bool = False,
+        side: int = 256,
+    ) -> Callable[[], Arguments]:
+        def make() -> Arguments:
+            layout = torch.channels_last if last else torch.contiguous_format
+            features = inputs.features(2, 256, side, side).contiguous(memory_format=layout)
+            return (
+                features.requires_grad_(backward),
+                inputs.rois(count, rotated=rotated),
+                7,
+                side / 1024,
+                2,
+                *tail,
+            )
+
+        return make
+
+    def rotated_row(name: str, title: str, make: Callable[[], Arguments], **targets: Any) -> Workload:
+        rivals = [peers.mmcv("roi_align_rotated", **targets)]
+        return Workload(
+            f"roi-rotated-{name}", f"RoIAlignRotated, {title}", make, ours("roi_align_rotated"), rivals
+        )
+
+    def rotated(count: int, **options: Any) -> Callable[[], Arguments]:
+        return pooled(count, True, True, **options)
+
+    yield rotated_row("forward", "1,024 RoIs, forward", rotated(1024, backward=False), cpu_target=5)
+    yield rotated_row(
+        "channels-last",
+        "1,024 RoIs, forward, channels-last",
+        rotated(1024, backward=False, last=True),
+        cpu_target=10,
+    )
+    yield rotated_row("backward", f"1,024 RoIs, {BOTH_WAYS}", rotated(1024), cpu_target=10, cuda_target=2)
+    yield rotated_row("forward-x10", "10,240 RoIs, forward", rotated(10_240, backward=False))
+    yield rotated_row("backward-x10", f"10,240 RoIs, {BOTH_WAYS}", rotated(10_240), **GPU_ONLY)
+    yield rotated_row(
+        "small",
+        "8 RoIs on a 32² map, forward",
+        rotated(8, backward=False, side=32),
+        cpu_target=1,
+        cuda_target=1,
+    )
+
+    def deformed(count: int, rotated: bool = False) -> Arguments:
+        features, rois, *tail = pooled(count, rotated=rotated)()
+        return features, rois, inputs.uniform(-1, 1, count, 2, 7, 7).requires_grad_(), *tail, 0.1
+
+    def undeformed(features: Tensor, rois: Tensor, offset: Tensor, *tail: Any) -> Arguments:
+        return features, rois, *tail[:3], True
+
+    def pyramid(count: int) -> Arguments:
+        maps = [inputs.features(2, 256, 256 >> level, 256 >> level).requires_grad_() for level in range(4)]
+        rois = inputs.rois(count, largest=640)
+        levels = ((rois[:, 3] * rois[:, 4]).sqrt() / 56).log2().clamp(0, 3).long()
+        return maps, rois, levels, 7, [1 / 4, 1 / 8, 1 / 16, 1 / 32], 2
+
+    for suffix, count in [("", 1024), ("-x10", 10_240)]:
+        title = f"{count:,} RoIs, {BOTH_WAYS}"
+        # At ten times the size each peer would take 20 s on a CPU.
+        where = GPU_ONLY if suffix else {}
+        twice, thrice = (None, None) if suffix else (2, 3)
+        yield Workload(
+            f"roi-horizontal{suffix}",
+            f"RoIAlign, {title}",
+            pooled(count, "avg", True, rotated=False),
+            ours("roi_align"),
+            [
+                peers.mmcv("roi_align", cuda_target=twice, **where),
+                peers.torchvision("roi_align", convert=lambda *a: (*a[:5], True), **where),
+            ],
+        )
+        yield Workload(
+            f"roi-deformable{suffix}",
+            f"deformable RoI pool, {title}",
+            partial(deformed, count),
+            ours("deform_roi_pool"),
+            [
+                peers.mmcv("deform_roi_pool", cuda_target=twice, **GPU_ONLY),
+                peers.torchvision(
+                    "roi_align",
+                    name="torchvision's plain RoIAlign",
+                    convert=undeformed,
+                    same_work=False,
+                    cpu_target=thrice,
+                    **where,
+                ),
+            ],
+            # mmcv's gradient of the offsets is also wrong within a pixel of the map's border.
+            agreement.all_but(0.005),
+        )
+        yield Workload(
+            f"roi-invariant{suffix}",
+            f"RiRoIAlignRotated, {title}",
+            pooled(count, 8, True),
+            ours("riroi_align_rotated"),
+            [
+                peers.mmcv("riroi_align_rotated", cuda_target=twice, **GPU_ONLY),
+                peers.mmcv(
+                    "roi_align_rotated",
+                    name="mmcv's RoIAlignRotated",
+                    convert=lambda *a: (*a[:5], False, True),
+                    same_work=False,
+                    **where,
+                ),
+            ],
+        )
+        yield Workload(
+            f"roi-pyramid{suffix}",
+            f"rotated pooling from four levels, {title}",
+            partial(pyramid, count),
+            ours("pyramid_roi_align"),
+            [Peer("mmcv", peers.mmcv_level_loop, needs_mmcv=True, cuda_target=thrice, **where)],
+        )
+
+
+def feature_alignment() -> Iterator[Workload]:
+    def make(batch: int, side: int, points: int) -> Arguments:
+        features = inputs.features(batch, 256, side, side).requires_grad_()
+        # mmcv reads each centre as (y, x), so these boxes have it sample beside the pixel.
+        return features, inputs.boxes_by_pixel(batch, side, 8)[..., [1, 0, 2, 3, 4]], 1 / 8, points
+
+    for name, batch, side, points, options in [
+        ("1", 2, 128, 1, dict(cpu_target=5, cuda_target=2)),
+        ("5", 2, 128, 5, dict(cpu_target=8, cuda_target=2)),
+        ("1-x10", 20, 128, 1, {}),
+        ("5-x10", 20, 128, 5, GPU_ONLY),
+        ("small", 1, 8, 1, dict(cpu_target=1, cuda_target=1)),
+    ]:
+        yield Workload(
+            f"feature-align-{name}",
+            f"rotated feature align, {batch}×256×{side}×{side}, {points}-point, {BOTH_WAYS}",
+            partial(make, batch, side, points),
+            ours("rotated_feature_align", box_order="yx"),
+            [peers.mmcv("rotated_feature_align", **options)],
+            floor=copy_results,
+        )
+
+
+def convolutions() -> Iterator[Workload]:
+    def operands(batch: int, side: int = 128, channels: int = 256) -> tuple[Tensor, Tensor, Tensor]:
+        features = inputs.features(batch, channels, side, side)
+        offset, weight = (
+            inputs.tap_offsets(batch, 18, side, side),
+            inputs.features(channels, channels, 3, 3) / 48,
+        )
+        return features.requires_grad_(), offset.requires_grad_(), weight.requires_grad_()
+
+    def deformable(*size: int) -> Arguments:
+        return *operands(*size), 1, 1
+
+    def modulated(batch: int) -> Arguments:
+        features, offset, weight = operands(batch)
+        return features, offset, inputs.uniform(0, 1, batch, 9, 128, 128).requires_grad_(), weight, None, 1, 1
+
+    def oriented(batch: int) -> Arguments:
+        features, _, weight = operands(batch)
+        return features, inputs.boxes_by_pixel(batch, 128, 8), weight, 8
+
+    def plain(weight_at: int, target: float | None) -> Peer:
+        def convert(*arguments: Any) -> Arguments:
+            return arguments[0], arguments[weight_at], None, 1, 1
+
+        return Peer("plain convolution", lambda: torch.conv2d, convert, target, same_work=False)
+
+    def with_defaults(*arguments: Any) -> Arguments:
+        return *arguments, 1, 1, 1
+
+    # mmcv's function takes its last arguments only by position.
+    mmcv = peers.mmcv("deform_conv2d", convert=lambda *a: (*with_defaults(*a), False, 32))
+    vision = peers.torchvision("deform_conv2d", convert=lambda *a: (*a[:3], None, *a[3:]))
+    for suffix, batch in [("", 1), ("-x10", 10)]:
+        title = f"{batch}×256×128×128, {BOTH_WAYS}"
+        where, third = (GPU_ONLY, None) if suffix else ({}, 1 / 3)
+        yield Workload(
+            f"conv-deformable{suffix}",
+            f"deformable 3×3 convolution, {title}",
+            partial(deformable, batch),
+            ours("deform_conv2d"),
+            [replace(mmcv, cpu_target=12, **where), replace(vision, **where), plain(2, third)],
+        )
+        yield Workload(
+            f"conv-modulated{suffix}",
+            f"modulated 3×3 convolution, {title}",
+            partial(modulated, batch),
+            ours("modulated_deform_conv2d"),
+            [peers.mmcv("modulated_deform_conv2d", convert=with_defaults, **where), plain(3, third)],
+        )
+        yield Workload(
+            f"conv-oriented{suffix}",
+            f"oriented alignment convolution, {title}",
+            partial(oriented, batch),
+            ours("oriented_align_conv"),
+            [Peer("mmrotate on mmcv", peers.mmrotate_align_conv, needs_mmcv=True, **where), plain(2, third)],
+        )
+    title = f"deformable 3×3 convolution, 1×16×8×8, {BOTH_WAYS}"
+    yield Workload(
+        "conv-small", title, partial(deformable, 1, 8, 16), ours("deform_conv2d"), level_with(mmcv, vision)
+    )
+
+
+def losses() -> Iterator[Workload]:
+    def pairs(count: int, shape: Callable[[Tensor], Tensor]) -> Arguments:
+        targets = inputs.boxes(count)
+        return shape(inputs.jittered(targets, 0.3)).requires_grad_(), shape(targets)
+
+    for suffix, count, target in [
+        ("-small", 10, 1),
+        ("-512", 512, 3),
+        ("", 100_000, 8),
+        ("-x10", 1_000_000, None),
+    ]:
+        on_gpu = 5 if count in (512, 100_000) else target
+        rivals = [
+            Peer("mmdet", peers.mmdet_giou_loss, cpu_target=target, cuda_target=on_gpu),
+            # A machine with a GPU may lack mmdet.
+            peers.plain_torch("giou_loss", cuda_target=on_gpu, **GPU_ONLY),
+        ]
+        if count in (512, 100_000):
+            rivals.append(Peer("mmdet compiled", peers.compiled_giou_loss, cpu_target=1, compiles=True))
+        yield Workload(
+            f"giou-loss{suffix}",
+            f"GIoU loss, {count:,} pairs, {BOTH_WAYS}",
+            partial(pairs, count, inputs.horizontal),
+            ours("giou_loss"),
+            rivals,
+            # Where two edges coincide, either one-sided slope is a gradient.
+            agreement.all_but(1e-4),
+        )
+
+    def logits(count: int) -> Arguments:
+        return (
+            inputs.uniform(-8, 2, count, 15).requires_grad_(),
+            torch.randint(16, (count,)),
+            2.0,
+            0.25,
+            None,
+            "mean",
+        )
+
+    for suffix, scale in [("", 1), ("-x10", 10)]:
+        yield Workload(
+            f"giou-matrix{suffix}",
+            f"GIoU, {100 * scale:,} boxes × 21,824 anchors",
+            partial(
+                lambda count: (inputs.horizontal(inputs.boxes(count)), inputs.horizontal(inputs.anchors())),
+                100 * scale,
+            ),
+            ours("box_giou"),
+            [peers.torchvision("generalized_box_iou")],
+        )
+        yield Workload(
+            f"rotated-loss{suffix}",
+            f"rotated GIoU loss, {10_000 * scale:,} pairs, {BOTH_WAYS}",
+            partial(pairs, 10_000 * scale, torch.clone),
+            ours("rotated_iou_loss"),
+            [peers.plain_torch("rotated_iou_loss", **GPU_ONLY if suffix else {})],
+            agreement.all_but(1e-3),
+        )
+        yield Workload(
+            f"focal-loss{suffix}",
+            f"focal loss, {200_000 * scale:,} anchors × 15 classes, {BOTH_WAYS}",
+            partial(logits, 200_000 * scale),
+            ours("sigmoid_focal_loss"),
+            [peers.mmcv("sigmoid_focal_loss", **GPU_ONLY), peers.plain_torch("sigmoid_focal_loss")],
+        )
+
+
+def assignment() -> Iterator[Workload]:
+    def make(boxes: int, anchors: int) -> Arguments:
+        return inputs.anchors(10)[-anchors:].clone(), inputs.boxes(boxes, 16, 64), 0.5, 0.4
+
+    stock = Peer("mmrotate on mmcv", peers.mmrotate_assigner, needs_mmcv=True)
+    for suffix, boxes, anchors, rivals in [
+        ("", 2000, 200_000, [replace(stock, cpu_slice=200, cpu_target=50)]),
+        ("-x10", 20_000, 200_000, []),
+        ("-small", 10, 100, level_with(stock)),
+    ]:
+        yield Workload(
+            f"assigner{suffix}",
+            f"assigner, {boxes:,} boxes × {anchors:,} anchors",
+            partial(make, boxes, anchors),
+            ours("max_iou_assign"),
+            rivals,
+            agreement.assignments,
+            memory_limit=None if suffix else 50e6,
+        )
+
+
+def polygons() -> Iterator[Workload]:
+    def quadrilaterals(count: int) -> Tensor:
+        return inputs.quadrilaterals(inputs.boxes(count))
+
+    def two_sets(count: int) -> Arguments:
+        return quadrilaterals(count), inputs.quadrilaterals(inputs.anchors())
+
+    def sets_to_polygons(count: int) -> Arguments:
+        return inputs.point_sets(inputs.anchors()), quadrilaterals(count)
+
+    def matched(count: int) -> Arguments:
+        targets = inputs.boxes(count)
+        return inputs.point_sets(inputs.jittered(targets)), inputs.quadrilaterals(targets)
+
+    def sets(count: int) -> Arguments:
+        return matched(count)[:1]
+
+    def points(count: int) -> Arguments:
+        return inputs.anchors()[:, :2].contiguous(), quadrilaterals(count)
+
+    def outlines(count: int) -> Arguments:
+        return tuple(inputs.uniform(0, 64, count, 40, 2).requires_grad_() for _ in range(2))
+
+    def filters(count: int) -> Arguments:
+        turns = torch.stack([torch.randperm(9) + 1 for _ in range(8)], dim=1).int().view(1, 3, 3, 8)
+        return inputs.features(count, 256, 1, 3, 3).requires_grad_(), turns
+
+    ties = agreement.all_but(1e-3)
+    for suffix, scale in [("", 1), ("-x10", 10)]:
+        count = 100 * scale
+        yield Workload(
+            f"iou-quadri{suffix}",
+            f"quadrilateral IoU, {count:,} × 21,824",
+            partial(two_sets, count),
+            ours("box_iou_quadri"),
+            [peers.mmcv("box_iou_quadri", cpu_slice=5 * scale)],
+            agreement.overlaps("box_iou_quadri"),
+        )
+        for op, title, make, count, check in [
+            ("convex_iou", "IoU of hulls, 21,824 × {:,}", sets_to_polygons, 10, agreement.equal),
+            ("convex_giou", "GIoU of hulls with its gradient, {:,} pairs", matched, 2000, ties),
+            (
+                "min_area_polygons",
+                "least rectangles of {:,} point sets",
+                sets,
+                20_000,
+                agreement.rectangle_areas,
+            ),
+            # mmcv leaves out every pair after the first 2²¹.
+            ("points_in_polygons", "21,824 points in {:,} polygons", points, 9, agreement.all_but(1e-5)),
+            (
+                "chamfer_distance",
+                "chamfer distance, {:,} pairs of 40 points, " + BOTH_WAYS,
+                outlines,
+                2000,
+                ties,
+            ),
+        ]:
+            yield Workload(
+                op.replace("_", "-") + suffix,
+                title.format(count * scale),
+                partial(make, count * scale),
+                ours(op),
+                [peers.mmcv(op, **GPU_ONLY), *([] if suffix else [peers.plain_torch(op, **CPU_ONLY)])],
+                check,
+            )
+        yield Workload(
+            f"active-rotated-filter{suffix}",
+            f"active rotated filter, {32 * scale}×256×3×3 in 8 turns, {BOTH_WAYS}",
+            partial(filters, 32 * scale),
+            ours("active_rotated_filter"),
+            [peers.mmcv("active_rotated_filter")],
+        )
+
+
+FAMILIES = (
+    rotated_overlaps,
+    suppression,
+    pooling,
+    feature_alignment,
+    convolutions,
+    losses,
+    assignment,
+    polygons,
+)
+WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family()}

@@ -1,0 +1,85 @@
+"""Calls functions of this package in another Python, which has its own torch and its own mmcv."""
+
+import os
+import pickle
+import select
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+class Here:
+    """This interpreter, behind the same interface."""
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
+
+class Interpreter:
+    """A child process, started by the first call. `path` comes first on its `sys.path`."""
+
+    def __init__(self, python: str, path: Sequence[Path] = ()) -> None:
+        self._python, self._path = python, path
+        self._process: Any = None
+
+    def _start(self) -> None:
+        # A link shows it this package alone: the folder around it may hold another torch.
+        self._folder = tempfile.TemporaryDirectory()
+        Path(self._folder.name, PACKAGE.name).symlink_to(PACKAGE)
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join([*(str(p.resolve()) for p in self._path), self._folder.name]),
+            "KMP_BLOCKTIME": "1",  # ms; by default LLVM's idle threads spin on into the next contender's turn
+        }
+        command = [self._python, "-c", f"from {__name__} import serve; serve()"]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        )
+
+    def call(self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> Any:
+        """Return `function(*arguments)`. After `timeout` seconds the child is ended."""
+        if self._process is None:
+            self._start()
+        try:
+            pickle.dump((function, arguments), self._process.stdin)
+            self._process.stdin.flush()
+            if not select.select([self._process.stdout], [], [], timeout)[0]:
+                self.close()
+                raise TimeoutError(f"no answer within {timeout:g} s")
+            result, error = pickle.load(self._process.stdout)
+        except (BrokenPipeError, EOFError):
+            status = self._process.wait()
+            self.close()
+            raise RuntimeError(f"{self._python} ended with status {status}") from None
+        if error:
+            raise error
+        return result
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+            self._folder.cleanup()
+            self._process = None
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a peer prints must not mix with the replies.
+    while sys.stdin.buffer.peek(1):
+        function, arguments = pickle.load(sys.stdin.buffer)
+        reply: tuple[Any, Exception | None]
+        try:
+            reply = function(*arguments), None
+        except ImportError as error:
+            reply = None, ImportError(str(error))
+        except Exception:
+            reply = None, RuntimeError(f"in {sys.executable}:\n{traceback.format_exc()}")
+        pickle.dump(reply, replies)
+        replies.flush()
+        del reply, arguments

@@ -1,0 +1,129 @@
+"""Loaders of what we are timed against. Each raises ImportError, with the reason, where it is absent."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.machinery import ExtensionFileLoader
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import bridge, reference
+from .workload import Peer
+
+
+def require_compiled_mmcv() -> None:
+    spec = find_spec("mmcv") and find_spec("mmcv._ext")
+    if not (spec and isinstance(spec.loader, ExtensionFileLoader)):
+        raise ImportError("no compiled mmcv: name an interpreter that has one with --peer")
+
+
+def admit_mmrotate() -> None:
+    """Let mmdet and mmrotate import beside mmcv 2.2, which they work with but refuse by its number."""
+    import mmcv
+
+    bridge.install()
+    mmcv.__version__ = min(mmcv.__version__, "2.0.1")
+
+
+def mmcv_op(name: str) -> Callable[..., Any]:
+    require_compiled_mmcv()
+    return getattr(importlib.import_module("mmcv.ops"), name)
+
+
+def mmcv(op: str, **options: Any) -> Peer:
+    return Peer(options.pop("name", "mmcv"), partial(mmcv_op, op), needs_mmcv=True, **options)
+
+
+def torchvision(op: str, keywords: dict[str, Any] | None = None, **options: Any) -> Peer:
+    def load() -> Callable[..., Any]:
+        return partial(getattr(importlib.import_module("torchvision.ops"), op), **keywords or {})
+
+    return Peer(options.pop("name", "torchvision"), load, **options)
+
+
+def plain_torch(op: str, **options: Any) -> Peer:
+    """Our own reference, for where no other library has the op."""
+    return Peer("plain torch", lambda: getattr(reference, op), **options)
+
+
+def to_degrees(*boxes: Tensor) -> tuple[Tensor, ...]:
+    """torchvision's angles turn the other way."""
+    return tuple(torch.cat([b[:, :4], -b[:, 4:].rad2deg()], dim=1) for b in boxes)
+
+
+def torchvision_nms() -> Callable[..., tuple[Tensor, Tensor]]:
+    from torchvision.ops import nms
+
+    def with_detections(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+        kept = nms(boxes, scores, threshold)
+        return torch.cat([boxes[kept], scores[kept, None]], dim=1), kept
+
+    return with_detections
+
+
+def mmcv_level_loop() -> Callable[..., Tensor]:
+    """One masked call for each pyramid level, as in the stock extractors."""
+    pool = mmcv_op("roi_align_rotated")
+
+    def extract(
+        maps: Sequence[Tensor], rois: Tensor, levels: Tensor, size: int, scales: Sequence[float], ratio: int
+    ) -> Tensor:
+        pooled = maps[0].new_zeros(len(rois), maps[0].shape[1], size, size)
+        for level, scale in enumerate(scales):
+            chosen = (levels == level).nonzero().squeeze(1)
+            pooled[chosen] = pool(maps[level], rois[chosen], size, scale, ratio, True, True)
+        return pooled
+
+    return extract
+
+
+def mmrotate_align_conv() -> Callable[..., Tensor]:
+    require_compiled_mmcv()
+    admit_mmrotate()
+    from mmrotate.models.layers import AlignConv
+
+    module = AlignConv(256, 3, [8])
+    module.relu = torch.nn.Identity()
+    del module.deform_conv.weight
+
+    def convolve(features: Tensor, boxes: Tensor, weight: Tensor, stride: int) -> Tensor:
+        module.deform_conv.weight = weight
+        return module.forward_single(features, boxes, stride)
+
+    return convolve
+
+
+def mmrotate_assigner() -> Callable[..., tuple[Tensor, Tensor]]:
+    require_compiled_mmcv()
+    admit_mmrotate()
+    from mmdet.models.task_modules import MaxIoUAssigner
+    from mmengine.structures import InstanceData
+    from mmrotate.models.task_modules import RBboxOverlaps2D
+
+    def assign(anchors: Tensor, boxes: Tensor, positive: float, negative: float) -> tuple[Tensor, Tensor]:
+        assigner = MaxIoUAssigner(positive, negative, iou_calculator=dict(type=RBboxOverlaps2D))
+        objects = InstanceData(bboxes=boxes, labels=boxes.new_zeros(len(boxes), dtype=torch.long))
+        result = assigner.assign(InstanceData(priors=anchors), objects)
+        return result.gt_inds, result.max_overlaps
+
+    return assign
+
+
+def mmdet_giou_loss() -> Callable[..., Tensor]:
+    from mmdet.models.losses import GIoULoss
+
+    return GIoULoss()
+
+
+def compiled_giou_loss() -> Callable[..., Tensor]:
+    torch.compiler.reset()  # or a second size would get slower code that serves any size
+    return torch.compile(mmdet_giou_loss())
+
+
+def versions() -> str:
+    """The compiled mmcv and the torch under it."""
+    require_compiled_mmcv()
+    return f"mmcv {importlib.import_module('mmcv.version').__version__} on torch {torch.__version__}"

@@ -1,0 +1,65 @@
+"""What a row of the benchmark is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import agreement
+
+Arguments = tuple[Any, ...]
+# Does the imports and the set-up, untimed, and returns the function to time.
+Loader = Callable[[], Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    load: Loader
+    convert: Callable[..., Arguments] = lambda *arguments: arguments
+    """From our arguments to the peer's, untimed."""
+    cpu_target: float | None = None
+    cuda_target: float | None = None
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    needs_mmcv: bool = False
+    """It runs in the interpreter that has the compiled mmcv."""
+    same_work: bool = True
+    """False for a yardstick, whose results are not ours."""
+    compiles: bool = False
+    """Its first call is not timed."""
+    cpu_slice: int = 1
+    """On a CPU it takes every n-th row of the first argument, and its time is multiplied by n."""
+
+    def target(self, device: str) -> float | None:
+        return self.cuda_target if device == "cuda" else self.cpu_target
+
+
+def write_results(arguments: Arguments, results: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.zeros_like(result) for result in results]
+
+
+def copy_results(arguments: Arguments, results: Sequence[Tensor]) -> list[Tensor]:
+    return [result.clone() for result in results]
+
+
+def sort_scores(arguments: Arguments, results: Sequence[Tensor]) -> list[Tensor]:
+    return list(arguments[1].sort(descending=True))
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    make: Callable[[], Arguments]
+    """Where a tensor requires a gradient, the backward pass is timed too."""
+    ours: Loader
+    peers: Sequence[Peer] = ()
+    check: agreement.Check = agreement.equal
+    floor: Callable[[Arguments, Sequence[Tensor]], list[Tensor]] = write_results
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    memory_limit: float | None = None
+    """In bytes."""
+    at_most: tuple[float, str] | None = None
+    """A multiple of our time on another workload."""
