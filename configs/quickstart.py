@@ -1,0 +1,62 @@
+"""A small Oriented R-CNN that trains in minutes on a CPU: `mmrot-ops train quickstart --data DIR`."""
+
+_base_ = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
+
+channels_last = True
+# The scale is chosen from the labels. Images that are then larger than a tile are cut, never shrunk.
+tiling = dict(size=320, overlap=96, scale="auto")
+
+model = dict(
+    data_preprocessor=dict(pad_size_divisor=16),
+    backbone=dict(
+        depth=18,
+        num_stages=3,
+        strides=(1, 2, 2),
+        dilations=(1, 1, 1),
+        out_indices=(1, 2),
+        norm_eval=False,
+        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.a1_in1k"),
+    ),
+    neck=dict(in_channels=[128, 256], out_channels=64, num_outs=2),
+    rpn_head=dict(in_channels=64, feat_channels=64, anchor_generator=dict(scales=[4], strides=[8, 16])),
+    roi_head=dict(
+        bbox_roi_extractor=dict(
+            type="mmrot_ops.PyramidRoIExtractor", out_channels=64, featmap_strides=[8, 16]
+        ),
+        bbox_head=dict(in_channels=64, fc_out_channels=256),
+    ),
+    train_cfg=dict(
+        rpn=dict(sampler=dict(num=128), allowed_border=-1),
+        rpn_proposal=dict(nms_pre=300, max_per_img=200),
+        rcnn=dict(sampler=dict(num=128)),
+    ),
+    test_cfg=dict(rpn=dict(nms_pre=1000, max_per_img=500)),
+)
+
+train_pipeline = [
+    dict(type="mmrot_ops.LoadTile"),
+    dict(type="mmdet.LoadAnnotations", with_bbox=True, box_type="qbox"),
+    dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox")),
+    dict(type="mmdet.RandomFlip", prob=0.75, direction=["horizontal", "vertical", "diagonal"]),
+    dict(type="mmdet.PackDetInputs"),
+]
+# `--data DIR` fills in each data_root. Workers would only take cores from the model.
+train_dataloader = dict(
+    batch_size=4,
+    num_workers=0,
+    persistent_workers=False,
+    dataset=dict(_delete_=True, type="mmrot_ops.DOTAFolderDataset", pipeline=train_pipeline),
+)
+val_dataloader = dict(dataset=dict(_delete_=True, type="mmrot_ops.DOTAFolderDataset", pipeline=[]))
+test_dataloader = val_dataloader
+val_evaluator = dict(_delete_=True, type="mmrot_ops.RotatedAPMetric")
+test_evaluator = val_evaluator
+
+train_cfg = dict(max_epochs=10, val_interval=2)
+optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=50),
+    dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=True, convert_to_iter_based=True),
+]
+randomness = dict(seed=0)
+default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))

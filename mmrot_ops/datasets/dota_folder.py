@@ -1,0 +1,127 @@
+"""A dataset of images and DOTA-format labels in a folder."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from mmengine.dataset import BaseDataset
+from mmengine.logging import print_log
+
+from ..errors import InputError
+from ..registry import DATASETS
+from .folder import Scene, Split, all_classes
+from .images import read_image
+from .labels import Label
+from .tiling import Tiling, cut_objects
+
+
+@DATASETS.register_module()
+class DOTAFolderDataset(BaseDataset):
+    """The images of `data_root/images`, with the labels of `data_root/labelTxt`.
+
+    Every label is checked and every image decoded when the dataset is built. Its classes are those of
+    `metainfo`, or else the sorted names in the labels of all the splits beside `data_root`.
+
+    Args:
+        data_root: One split's folder, such as "DIR/train".
+        diff_thr: Objects of a greater difficulty get `ignore_flag`, as in `DOTADataset`.
+        tiling: The arguments of `Tiling`. With them, an item is a tile with its objects in the tile's
+            pixels, and the pipeline starts with `LoadTile`. Without, an item is a whole image.
+        **kwargs: Those of `BaseDataset`.
+    """
+
+    def __init__(
+        self, data_root: str, diff_thr: int = 100, tiling: Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        self.diff_thr = diff_thr
+        self.tiling = None if tiling is None else Tiling(**tiling)
+        self._split = Split.read(data_root)
+        metainfo = self._load_metainfo(kwargs.pop("metainfo", None))
+        classes = tuple(metainfo.get("classes") or all_classes(self._split))
+        self._split.check(*self._split.unknown_classes(classes, "is not one of the model's classes"))
+        self._class_numbers = {name: number for number, name in enumerate(classes)}
+        super().__init__(data_root=str(data_root), metainfo={**metainfo, "classes": classes}, **kwargs)
+
+    def load_data_list(self) -> list[dict]:
+        split = self._split
+        del self._split  # Workers would each copy its many small objects.
+        # Scoring promises to hold one scene at a time.
+        with ThreadPoolExecutor(1 if self.test_mode else 4) as pool:
+            sizes, problems = zip(*pool.map(_measure, split.scenes), strict=True)
+        split.check(*(problem for of_scene in problems for problem in of_scene))
+        if split.skipped:
+            print_log(
+                f"Skipped {len(split.skipped)} files of other types, such as {split.skipped[0]}",
+                "current",
+            )
+        return [
+            item
+            for scene, size in zip(split.scenes, sizes, strict=True)
+            for item in self._items(scene, *size)
+        ]
+
+    def _items(self, scene: Scene, height: int, width: int) -> list[dict]:
+        image = dict(
+            img_id=scene.name,
+            file_name=scene.image.name,
+            img_path=str(scene.image),
+            height=height,
+            width=width,
+        )
+        corners = scene.corners
+        if self.tiling is None:
+            return [{**image, "instances": list(map(self._instance, scene.labels, corners))}]
+
+        windows, scale = self.tiling.windows(height, width), self.tiling.scale
+        whole = len(windows) == 1
+        items = []
+        for window in windows:
+            shown = (
+                [(i, quad, False) for i, quad in enumerate(corners)]
+                if whole
+                else cut_objects(corners, window)
+            )
+            instances = [
+                self._instance(scene.labels[i], (quad - window[:2]) * scale, sliver)
+                for i, quad, sliver in shown
+            ]
+            items.append(
+                {**image, "instances": instances, "window": window, "tile_scale": scale, "whole": whole}
+            )
+        return items
+
+    def _instance(self, label: Label, corners: np.ndarray, sliver: bool = False) -> dict:
+        return dict(
+            bbox=corners.ravel().tolist(),
+            bbox_label=self._class_numbers[label.name],
+            ignore_flag=int(sliver or label.difficulty > self.diff_thr),
+        )
+
+    def filter_data(self) -> list[dict]:
+        """Thin out the empty tiles of large scenes, which would otherwise fill a sparse scene's epochs."""
+        if self.test_mode:
+            return self.data_list
+        empty = [i for i, item in enumerate(self.data_list) if not item["instances"]]
+        if (self.filter_cfg or {}).get("filter_empty_gt"):
+            dropped = set(empty)
+        else:
+            spare = [i for i in empty if not self.data_list[i].get("whole", True)]
+            with_objects = max(len(self.data_list) - len(empty), 1)
+            dropped = set(np.random.default_rng(0).permutation(spare)[with_objects:].tolist())
+        if dropped:
+            print_log(
+                f"Training leaves out {len(dropped)} of the {len(empty)} items that show no object", "current"
+            )
+        return [item for i, item in enumerate(self.data_list) if i not in dropped]
+
+    def get_cat_ids(self, idx: int) -> list[int]:
+        return [instance["bbox_label"] for instance in self.get_data_info(idx)["instances"]]
+
+
+def _measure(scene: Scene) -> tuple[tuple[int, int], list[str]]:
+    try:
+        height, width = read_image(scene.image).shape[:2]
+    except InputError as error:
+        return (0, 0), [str(error)]
+    return (height, width), scene.strays(height, width)

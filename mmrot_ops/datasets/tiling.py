@@ -1,0 +1,107 @@
+"""Cuts a scene into overlapping tiles at a fixed scale."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ..errors import InputError
+from .geometry import boxes_of, corners_of, enclosing_box
+from .images import as_bgr
+
+SMALLEST_MEDIAN_SIDE = 12  # model pixels; the shipped CPU models have a finest stride of 8
+
+
+class Window(NamedTuple):
+    """A tile's place in its scene, in the scene's pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a model sees a scene.
+
+    Args:
+        size: The side of a tile, in the model's pixels.
+        overlap: The least overlap of neighbours, in the model's pixels. An object that is no longer than this
+            lies whole in some tile.
+        scale: Model pixels per scene pixel. It is the same for every image, whatever its size.
+    """
+
+    size: int = 1024
+    overlap: int = 200
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.size, int) and self.size >= 32):
+            raise InputError(f"tiling.size must be a whole number, at least 32, but is {self.size!r}")
+        if not (isinstance(self.overlap, int) and 0 <= self.overlap <= 0.75 * self.size):
+            raise InputError(
+                f"tiling.overlap must be from 0 to {self.size * 3 // 4}, but is {self.overlap!r}"
+            )
+        if not (isinstance(self.scale, int | float) and 1 / 64 <= self.scale <= 8):
+            raise InputError(f"tiling.scale must be from 1/64 to 8, but is {self.scale!r}")
+
+    def windows(self, height: int, width: int) -> list[Window]:
+        """Evenly spread tiles of one size, row by row. An image that fits is its own single tile."""
+        return [Window(x0, y0, x1, y1) for y0, y1 in self._spans(height) for x0, x1 in self._spans(width)]
+
+    def _spans(self, length: int) -> list[tuple[int, int]]:
+        size, overlap = round(self.size / self.scale), int(self.overlap / self.scale)
+        if length <= size:
+            return [(0, length)]
+        steps = math.ceil((length - size) / (size - overlap))
+        starts = [i * (length - size) // steps for i in range(steps + 1)]
+        return [(start, start + size) for start in starts]
+
+
+def choose_scale(corners: np.ndarray) -> float:
+    """Halve the scale for as long as the typical object stays easy to see."""
+    median_side = np.median(boxes_of(corners)[:, 2:4].min(axis=1))
+    return 0.5 ** int(np.clip(np.log2(median_side / SMALLEST_MEDIAN_SIDE), 0, 6))
+
+
+def cut_tile(scene: np.ndarray, window: Window, scale: float) -> np.ndarray:
+    """Return a window's pixels at the model's scale, in BGR."""
+    tile = scene[window.top : window.bottom, window.left : window.right]
+    if scale != 1:
+        missing = [max(0, math.ceil(1 / scale) - side) for side in tile.shape[:2]]
+        if any(missing):  # It would shrink to nothing.
+            tile = cv2.copyMakeBorder(tile, 0, missing[0], 0, missing[1], cv2.BORDER_REPLICATE)
+        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+        tile = cv2.resize(tile, None, fx=scale, fy=scale, interpolation=method)
+    return as_bgr(tile)
+
+
+def cut_objects(corners: np.ndarray, window: Window) -> list[tuple[int, np.ndarray, bool]]:
+    """Return the objects that a window shows: their index, visible corners and whether only a sliver shows.
+
+    A cut object keeps its angle and shrinks to its visible part.
+    """
+    start, end = np.array(window[:2]), np.array(window[2:])
+    low, high = corners.min(axis=1), corners.max(axis=1)
+    frame = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]] * (end - start))
+    shown = []
+    for i in np.flatnonzero(((high > start) & (low < end)).all(axis=1)).tolist():
+        if (low[i] >= start).all() and (high[i] <= end).all():
+            shown.append((i, corners[i], False))
+            continue
+        box = enclosing_box(corners[i])
+        area, part = cv2.intersectConvexConvex(np.float32(corners_of(box[None])[0] - start), frame)
+        if area < 1:
+            continue
+        cos, sin = np.cos(box[4]), np.sin(box[4])
+        axes = np.array([[cos, sin], [-sin, cos]])
+        local = part.reshape(-1, 2) @ axes.T
+        centre = (local.min(axis=0) + local.max(axis=0)) / 2 @ axes + start
+        visible = corners_of(np.array([[*centre, *np.ptp(local, axis=0), box[4]]]))[0]
+        # The second bound keeps the pieces of an object that is much longer than a tile.
+        sliver = area < box[2] * box[3] / 4 and np.ptp(local, axis=0).max() < (end - start).min() / 2
+        shown.append((i, visible, bool(sliver)))
+    return shown

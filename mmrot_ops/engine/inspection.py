@@ -1,0 +1,103 @@
+"""`mmrot-ops inspect`."""
+
+import hashlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from terminaltables import AsciiTable
+
+from ..datasets.folder import Scene, Split, split_folders
+from ..datasets.geometry import boxes_of
+from ..datasets.images import read_image, write_image
+from ..errors import InputError
+from .detections import Detections
+from .drawing import contact_sheet, draw
+
+_SAMPLES_PER_SPLIT = 8
+_SAMPLE_SIDE, _SHOWN_SIDE = 1024, 400
+
+
+def inspect(data: Path, out: Path) -> list[str]:
+    """Describe a data folder, draw a sheet of samples to `out`, and return every problem."""
+    if out.suffix.lower() not in (".png", ".jpg"):
+        raise InputError(f"{out}: the sheet's name must end in .png or .jpg")
+    splits = {root.name: Split.read(root) for root in split_folders(data)}
+    classes = sorted({name for split in splits.values() for name in split.classes})
+    train = splits["train"]
+    problems: list[str] = []
+    pictures = []
+    in_train: dict[bytes, Path] = {}
+
+    for name, split in splits.items():
+        problems += split.problems
+        if split is not train and train.scenes:
+            problems += split.unknown_classes(train.classes, "is not among the classes of training")
+        sampled = set(np.linspace(0, len(split.scenes) - 1, _SAMPLES_PER_SPLIT).astype(int).tolist())
+        sizes = []
+        for index, scene in enumerate(split.scenes):
+            try:
+                image = read_image(scene.image)
+            except InputError as error:
+                problems.append(str(error))
+                continue
+            sizes.append((image.shape[1], image.shape[0]))
+            problems += scene.strays(*image.shape[:2])
+            digest = hashlib.sha256(np.ascontiguousarray(image).data).digest()
+            if split is train:
+                in_train[digest] = scene.image
+            elif digest in in_train and name != "trainval":
+                problems.append(
+                    f"{scene.image}: the same image is in both train and {name}: {in_train[digest]}"
+                )
+            if index in sampled:
+                pictures.append((f"{name}/{scene.image.name}", _picture(scene, image, classes)))
+            del image
+        print(_describe(name, split, sizes))
+
+    if classes:
+        print(f"\n{_class_table(splits, classes)}\nSides are in pixels: least / median / greatest.")
+    if pictures:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_image(out, contact_sheet(pictures))
+        print(f"Samples: {out}")
+    print("\n  ".join([f"\nProblems: {len(problems) or 'none'}", *problems]))
+    return problems
+
+
+def _describe(name: str, split: Split, sizes: list[tuple[int, int]]) -> str:
+    labels = list(split.labels())
+    text = f"{name}: {len(sizes)} images"
+    if sizes:
+        extremes = dict.fromkeys(pick(sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
+        text += f" of {' to '.join(f'{width}×{height}' for width, height in extremes)}"
+    text += f", {sum(not scene.labels for scene in split.scenes)} of them background"
+    text += f"; {len(labels)} objects, {sum(label.difficulty > 0 for label in labels)} of them difficult"
+    return text + "".join(f"\n  skipped, as neither image nor label: {path}" for path in split.skipped)
+
+
+def _class_table(splits: dict[str, Split], classes: list[str]) -> str:
+    labels = [label for split in splits.values() for label in split.labels()]
+    sides = np.sort(boxes_of([label.corners for label in labels])[:, 2:4], axis=1)
+    names = np.array([label.name for label in labels])
+    counts = [Counter(label.name for label in split.labels()) for split in splits.values()]
+    rows: list[list] = [["class", *splits, "short side", "long side"]]
+    for name in classes:
+        spreads = np.percentile(sides[names == name], (0, 50, 100), axis=0).T
+        rows.append(
+            [name, *(count[name] for count in counts), *(" / ".join(f"{v:.0f}" for v in s) for s in spreads)]
+        )
+    return AsciiTable(rows).table
+
+
+def _picture(scene: Scene, image: np.ndarray, classes: list[str]) -> np.ndarray:
+    """Of a large scene, show the part around one object: shrunk whole, it would show none."""
+    boxes = boxes_of(scene.corners)
+    centre = boxes[len(boxes) // 2, :2] if len(boxes) else np.zeros(2)
+    room = np.maximum(np.array(image.shape[1::-1]) - _SAMPLE_SIDE, 0)
+    left, top = np.clip(centre - _SAMPLE_SIDE / 2, 0, room).astype(int)
+    labels = np.array([classes.index(label.name) for label in scene.labels], int)
+    objects = Detections(boxes - (left, top, 0, 0, 0), np.ones(len(boxes)), labels, classes)
+    shown = ((objects.boxes[:, :2] >= 0) & (objects.boxes[:, :2] <= _SAMPLE_SIDE)).all(axis=1)
+    part = image[top : top + _SAMPLE_SIDE, left : left + _SAMPLE_SIDE]
+    return draw(part, objects[shown | (room == 0).all()], _SHOWN_SIDE, scores=False)

@@ -1,0 +1,80 @@
+"""The scores of one evaluation, as a table, a JSON file and a plot."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from terminaltables import AsciiTable
+
+from .average_precision import PROTOCOLS, Curves, Protocol
+
+THRESHOLDS = np.arange(50, 100, 5) / 100
+_AT_50, _AT_75 = 0, 5
+
+
+class Scores:
+    def __init__(self, curves: dict[str, Curves], protocol: Protocol, images: int) -> None:
+        self.curves, self.protocol, self.images = curves, protocol, images
+        # A class with no object has no recall, so it has no AP and stays out of the mean.
+        self.ap = {name: curve.average_precision(protocol) for name, curve in curves.items() if curve.objects}
+
+    def means(self) -> dict[str, float]:
+        return _named(np.mean(list(self.ap.values()), axis=0) if self.ap else np.zeros(len(THRESHOLDS)))
+
+    def by_class(self) -> dict[str, dict[str, float]]:
+        return {
+            name: {"objects": curve.objects, "detections": curve.recall.shape[1]}
+            | (_named(self.ap[name]) if name in self.ap else {})
+            for name, curve in self.curves.items()
+        }
+
+    def table(self) -> str:
+        def cells(scores: dict[str, float]) -> list[str]:
+            return [f"{scores[key]:.3f}" if key in scores else "-" for key in ("AP50", "AP75", "mAP")]
+
+        rows = [
+            [name, row["objects"], row["detections"], *cells(row)] for name, row in self.by_class().items()
+        ]
+        header = ["class", "objects", "detections", "AP50", "AP75", "AP50:95"]
+        table = AsciiTable([header, *rows, ["mean", "", "", *cells(self.means())]])
+        table.inner_footing_row_border = True
+        table.justify_columns = dict.fromkeys(range(1, len(header)), "right")
+        return f"AP {PROTOCOLS[self.protocol]}, over {self.images} whole images:\n{table.table}"
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        summary = {
+            "protocol": self.protocol,
+            "images": self.images,
+            **self.means(),
+            "classes": self.by_class(),
+        }
+        (folder / "scores.json").write_text(
+            json.dumps(summary, indent=2, ensure_ascii=False), encoding="utf-8"
+        )
+        self._plot(folder / "precision_recall.png")
+
+    def _plot(self, path: Path) -> None:
+        from matplotlib.figure import Figure  # Slow to import, and only `test` plots.
+
+        figure = Figure(figsize=(11, 5), layout="constrained")
+        figure.suptitle(f"AP {PROTOCOLS[self.protocol]}")
+        for axes, row in zip(figure.subplots(1, 2), (_AT_50, _AT_75), strict=True):
+            for i, (name, ap) in enumerate(self.ap.items()):
+                curve, style = self.curves[name], ("-", "--", ":")[i // 10 % 3]
+                axes.plot(curve.recall[row], curve.precision[row], style, label=f"{ap[row]:.3f} {name}")
+            axes.set(
+                title=f"IoU {THRESHOLDS[row]}",
+                xlabel="recall",
+                ylabel="precision",
+                xlim=(0, 1),
+                ylim=(0, 1.02),
+            )
+            axes.grid(alpha=0.3)
+            if self.ap:
+                axes.legend(loc="lower left", fontsize="small", ncols=1 + len(self.ap) // 20)
+        figure.savefig(path, dpi=100)
+
+
+def _named(ap: np.ndarray) -> dict[str, float]:
+    return {"AP50": float(ap[_AT_50]), "AP75": float(ap[_AT_75]), "mAP": float(ap.mean())}
