@@ -75,7 +75,7 @@ struct MaxOfBin {
   HOST_DEVICE void operator()(int64_t task) const {
     const int bins = sampling.cells(), combs = int(ceil_div(cells.channels, kChannels));
     const int bin = int(task % bins), roi = int(task / bins / combs);
-    const Comb<kChannels> comb{int(task / bins % combs) * kChannels, 1, cells.channels};
+    const Comb<kChannels> comb{int(task / bins % combs) * kChannels, cells.channels};
     const Cell<T> cell(sampling, roi, 0, bin);
     const Planes map = maps.level[cell.patch().level];
     T best[kChannels] = {};
@@ -86,8 +86,8 @@ struct MaxOfBin {
     const auto consider = [&](Offset<T> point) INLINE_LAMBDA {
       T values[kChannels] = {};
       cell.for_each_tap_of(point, map.height, map.width, Quantity::kValue,
-                           AddTap<S, T, kChannels>{map, cell.patch().image, comb, values});
-      comb.for_each([&](int i, int) INLINE_LAMBDA {
+                           AddTap<S, T, kChannels, 1>{map, cell.patch().image, comb, values});
+      comb.for_each(map, [&](int i, int64_t) INLINE_LAMBDA {
         if (first || values[i] > best[i]) best[i] = values[i], where[i] = point;
       });
       first = false;
@@ -98,8 +98,8 @@ struct MaxOfBin {
       consider({-2, -2});  // Every sample is off the map, so any such point stands for them.
     }
     write_cell<S>(cells, roi * bins + bin, comb, best);
-    comb.for_each([&](int i, int c) INLINE_LAMBDA {
-      T* place = argmax + ((int64_t(roi) * cells.channels + comb.first + c) * bins + bin) * 2;
+    comb.for_each(map, [&](int i, int64_t) INLINE_LAMBDA {
+      T* place = argmax + ((int64_t(roi) * cells.channels + comb.first + i) * bins + bin) * 2;
       place[0] = where[i].x, place[1] = where[i].y;
     });
   }

@@ -120,7 +120,7 @@ void for_each_narrow_cell(const Sampling<T>& sampling, const Planes& cells, cons
   parallel_ranges(batches.all().size(), 1, [&](int64_t task, int64_t) {
     const Batch& batch = batches.all()[task];
     const ChannelRange channels = group_channels(sampling, cells, batch.group);
-    const Comb<kNarrow> comb{channels.first, 1, channels.first + channels.count};
+    const Comb<kNarrow> comb{channels.first, channels.first + channels.count};
     for (const int* patch = batch.patches; patch < batch.patches + batch.count; ++patch) {
       for (int cell = 0; cell < sampling.cells(); ++cell) {
         visit(Cell<T>(sampling, *patch, batch.group, cell), *patch * sampling.cells() + cell, comb);

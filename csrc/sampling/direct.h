@@ -7,69 +7,70 @@
 
 namespace mmrot {
 
-// The channels first, first + step, … that lie below stop: at most N of them.
-template <int N>
+// The channels first, first + kStep, … that lie below stop: at most N of them. A step above 1 is for
+// lanes side by side in channels-last memory, and makes every offset a constant.
+template <int N, int kStep = 1>
 struct Comb {
-  int first, step, stop;
+  int first, stop;
 
-  // Calls visit(i, channel - first) for each.
+  // Calls visit(i, offset) for each, with its distance from the first in the memory of `planes`.
   template <class Visit>
-  HOST_DEVICE void for_each(Visit&& visit) const {
+  HOST_DEVICE void for_each(const Planes& planes, Visit&& visit) const {
+    const int64_t stride = kStep > 1 ? kStep : planes.channel_stride();
     UNROLL
     for (int i = 0; i < N; ++i) {
-      if (first + i * step < stop) visit(i, i * step);
+      if (i * kStep < stop - first) visit(i, i * stride);
     }
   }
 };
 
-template <class S, class T, int N>
+template <class S, class T, int N, int kStep>
 struct AddTap {
   const Planes& map;
   int image;
-  Comb<N> comb;
+  Comb<N, kStep> comb;
   T (&sums)[N];
 
   HOST_DEVICE void operator()(int y, int x, T weight) const {
     const S* pixel = map.at<S>(image, comb.first) + (y * map.width + x) * map.pixel_stride();
-    comb.for_each([&](int i, int c)
-                      INLINE_LAMBDA { sums[i] += weight * T(pixel[c * map.channel_stride()]); });
+    comb.for_each(map, [&](int i, int64_t offset) INLINE_LAMBDA { sums[i] += weight * T(pixel[offset]); });
   }
 };
 
-template <class S, class T, int N>
-HOST_DEVICE void gather_cell(const Cell<T>& cell, const Pyramid& maps, Quantity quantity, Comb<N> comb,
+template <class S, class T, int N, int kStep>
+HOST_DEVICE void gather_cell(const Cell<T>& cell, const Pyramid& maps, Quantity quantity, Comb<N, kStep> comb,
                              T (&sums)[N]) {
   UNROLL
   for (int i = 0; i < N; ++i) sums[i] = 0;
   if (cell.patch().image < 0) return;
   const Planes map = maps.level[cell.patch().level];
-  cell.for_each_tap(map.height, map.width, quantity, AddTap<S, T, N>{map, cell.patch().image, comb, sums});
+  cell.for_each_tap(map.height, map.width, quantity,
+                    AddTap<S, T, N, kStep>{map, cell.patch().image, comb, sums});
 }
 
 // add(address, value) updates one element, of type A, of the maps' gradient.
-template <class A, class T, int N, class Add>
-HOST_DEVICE void scatter_cell(const Cell<T>& cell, const Pyramid& maps, Comb<N> comb, const T (&values)[N],
-                              Add add) {
+template <class A, class T, int N, int kStep, class Add>
+HOST_DEVICE void scatter_cell(const Cell<T>& cell, const Pyramid& maps, Comb<N, kStep> comb,
+                              const T (&values)[N], Add add) {
   if (cell.patch().image < 0) return;
   const Planes map = maps.level[cell.patch().level];
   A* image = map.at<A>(cell.patch().image, comb.first);
   cell.for_each_tap(map.height, map.width, Quantity::kValue, [&](int y, int x, T weight) INLINE_LAMBDA {
     A* pixel = image + (y * map.width + x) * map.pixel_stride();
-    comb.for_each([&](int i, int c)
-                      INLINE_LAMBDA { add(pixel + c * map.channel_stride(), weight * values[i]); });
+    comb.for_each(map, [&](int i, int64_t offset) INLINE_LAMBDA { add(pixel + offset, weight * values[i]); });
   });
 }
 
-template <class S, class T, int N>
-HOST_DEVICE void read_cell(const Planes& cells, int position, Comb<N> comb, T (&values)[N]) {
+template <class S, class T, int N, int kStep>
+HOST_DEVICE void read_cell(const Planes& cells, int position, Comb<N, kStep> comb, T (&values)[N]) {
   const S* from = cells.at_position<S>(position, comb.first);
-  comb.for_each([&](int i, int c) INLINE_LAMBDA { values[i] = T(from[c * cells.channel_stride()]); });
+  comb.for_each(cells, [&](int i, int64_t offset) INLINE_LAMBDA { values[i] = T(from[offset]); });
 }
 
-template <class S, class T, int N>
-HOST_DEVICE void write_cell(const Planes& cells, int position, Comb<N> comb, const T (&values)[N]) {
+template <class S, class T, int N, int kStep>
+HOST_DEVICE void write_cell(const Planes& cells, int position, Comb<N, kStep> comb, const T (&values)[N]) {
   S* to = cells.at_position<S>(position, comb.first);
-  comb.for_each([&](int i, int c) INLINE_LAMBDA { to[c * cells.channel_stride()] = S(values[i]); });
+  comb.for_each(cells, [&](int i, int64_t offset) INLINE_LAMBDA { to[offset] = S(values[i]); });
 }
 
 }  // namespace mmrot
