@@ -1,9 +1,45 @@
 #include "common/parallel.h"
-#include "polygons/lanes.h"
+#include "common/simd.h"
 #include "polygons/polygons.h"
 
 namespace mmrot::polygons {
 namespace {
+
+using Doubles = Vec<double>;
+constexpr int kWidth = kLanes<double>;
+
+// Looks like one region of vectors. It gathers a piece only when that is asked for.
+template <class R>
+struct RegionLanes {
+  const R* lane[kWidth];
+
+  template <class Field>
+  HOST_DEVICE Doubles gather(const Field& field) const {
+    Doubles values{};
+    for (int l = 0; l < kWidth; ++l) values[l] = field(*lane[l]);
+    return values;
+  }
+
+  HOST_DEVICE Doubles area() const {
+    return gather([](const R& r) { return r.area(); });
+  }
+
+  HOST_DEVICE int pieces() const {
+    int most = 1;
+    for (const R* r : lane) most = greater(most, r->pieces());
+    return most;
+  }
+
+  HOST_DEVICE auto piece(int i) const {
+    constexpr int kCorners = sizeof lane[0]->parts[0] / sizeof(Point<double>);
+    Polygon<Doubles, kCorners> polygon;
+    for (int k = 0; k < kCorners; ++k) {
+      polygon.at[k] = {gather([=](const R& r) { return r.piece(i).at[k].x; }),
+                       gather([=](const R& r) { return r.piece(i).at[k].y; })};
+    }
+    return polygon;
+  }
+};
 
 // Up to kWidth consecutive rows, one in each lane.
 struct RowLanes {
@@ -64,16 +100,16 @@ class PairQueue {
   int size_ = 0;
 };
 
-using BoundsLanes = Bounds<Vec<float>>;
+using ExtentLanes = Extent<Vec<float>>;
 constexpr int kBoundsWidth = kLanes<float>;
 
 template <class R>
-std::vector<BoundsLanes> bounds_in_lanes(const R* regions, int64_t count) {
+std::vector<ExtentLanes> bounds_in_lanes(const R* regions, int64_t count) {
   const Point<Vec<float>> nowhere{splat(NAN), splat(NAN)};
-  std::vector<BoundsLanes> groups(ceil_div(count, kBoundsWidth), BoundsLanes{nowhere, nowhere});
+  std::vector<ExtentLanes> groups(ceil_div(count, kBoundsWidth), ExtentLanes{nowhere, nowhere});
   for (int64_t i = 0; i < count; ++i) {
-    const Bounds<float> bounds = narrowed(regions[i].bounds);
-    BoundsLanes& group = groups[i / kBoundsWidth];
+    const Extent<float> bounds = narrowed(regions[i].bounds);
+    ExtentLanes& group = groups[i / kBoundsWidth];
     const int l = i % kBoundsWidth;
     group.low.x[l] = bounds.low.x, group.low.y[l] = bounds.low.y;
     group.high.x[l] = bounds.high.x, group.high.y[l] = bounds.high.y;
@@ -94,19 +130,17 @@ struct Cpu {
   template <class A, class B, class Measure>
   static void for_pairs(const Tensor&, const A* a, int64_t rows, const B* b, int64_t columns, Measure measure,
                         Table out) {
-    const std::vector<BoundsLanes> groups = bounds_in_lanes(b, columns);
+    const std::vector<ExtentLanes> groups = bounds_in_lanes(b, columns);
     const int64_t row_bytes = columns * (out.wide ? sizeof(double) : sizeof(float));
     parallel_ranges(rows, ceil_div(kPairsPerTask, columns + kBoundsWidth), [&](int64_t begin, int64_t end) {
       std::memset(static_cast<char*>(out.data) + begin * row_bytes, 0, (end - begin) * row_bytes);
       PairQueue<A, B, Measure> queue(measure, out);
       for (int64_t i = begin; i < end; ++i) {
-        const Bounds<float> bounds = narrowed(a[i].bounds);
+        const Extent<float> bounds = narrowed(a[i].bounds);
         int64_t first = 0;
-        for (const BoundsLanes& group : groups) {
-          for (unsigned hits = mask_bits(meet(bounds, group)); hits; hits &= hits - 1) {
-            const int64_t j = first + __builtin_ctz(hits);
-            queue.add(a + i, b + j, i * columns + j);
-          }
+        for (const ExtentLanes& group : groups) {
+          for_each_lane(lane_bits(meet(bounds, group)),
+                        [&](int l) { queue.add(a + i, b + first + l, i * columns + first + l); });
           first += kBoundsWidth;
         }
       }

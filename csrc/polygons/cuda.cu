@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kRowThreads) rows_kernel(int64_t count, Job jo
 template <class A, class B, class Measure>
 __global__ void __launch_bounds__(kPairThreads)
     pairs_kernel(const A* a, int64_t rows, const B* b, int64_t columns, Measure measure, Table out) {
-  __shared__ Bounds<float> a_bounds[kTile], b_bounds[kTile];
+  __shared__ Extent<float> a_bounds[kTile], b_bounds[kTile];
   __shared__ uint16_t listed[kTile * kTile];
   __shared__ int count;
   const int64_t tiles_across = ceil_div(columns, kTile);

@@ -5,8 +5,7 @@
 // from +x towards +y.
 #pragma once
 
-#include "common/math.h"
-#include "polygons/masks.h"
+#include "boxes/lanes.h"
 
 namespace mmrot::polygons {
 

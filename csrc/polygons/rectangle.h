@@ -21,10 +21,10 @@ HOST_DEVICE Polygon<V, 4> smallest_rectangle(const Polygon<V, N>& points) {
   const Point<V> origin = hull.at[0];
   V least_area = V{} + INFINITY;
   Point<V> best_axis{V{} + 1, V{}};
-  Bounds<V> best{};
+  Extent<V> best{};
   for (int k = 0; k < N; ++k) {
     const Point<V> axis = folded(hull.after(k) - hull.at[k]);  // NaN for a repeated corner
-    Bounds<V> extent{};
+    Extent<V> extent{};
     for (int i = 1; i < N; ++i) {
       const V u = dot(axis, hull.at[i] - origin), v = cross(axis, hull.at[i] - origin);
       extent = {{lesser(extent.low.x, u), lesser(extent.low.y, v)},

@@ -6,23 +6,23 @@
 namespace mmrot::polygons {
 
 template <class V>
-struct Bounds {
+struct Extent {
   Point<V> low, high;
 };
 
 template <class A, class B>
-HOST_DEVICE auto meet(const Bounds<A>& a, const Bounds<B>& b) {
+HOST_DEVICE auto meet(const Extent<A>& a, const Extent<B>& b) {
   return (a.low.x <= b.high.x) & (b.low.x <= a.high.x) & (a.low.y <= b.high.y) & (b.low.y <= a.high.y);
 }
 
 // Rounding keeps order, so bounds that meet still do.
-HOST_DEVICE Bounds<float> narrowed(const Bounds<double>& b) {
+HOST_DEVICE Extent<float> narrowed(const Extent<double>& b) {
   return {{float(b.low.x), float(b.low.y)}, {float(b.high.x), float(b.high.y)}};
 }
 
 // NaN, which meets nothing, for a polygon that is not usable.
 template <class V, int N>
-HOST_DEVICE Bounds<V> bounds_of(const Polygon<V, N>& polygon) {
+HOST_DEVICE Extent<V> bounds_of(const Polygon<V, N>& polygon) {
   Point<V> low = polygon.at[0], high = low;
   for (const Point<V>& p : polygon.at) {
     low = {lesser(low.x, p.x), lesser(low.y, p.y)};
@@ -35,7 +35,7 @@ HOST_DEVICE Bounds<V> bounds_of(const Polygon<V, N>& polygon) {
 // Every member is made of V alone, so a row of doubles can hold one.
 template <class V, int N, int Pieces>
 struct Region {
-  Bounds<V> bounds;
+  Extent<V> bounds;
   V total_area;
   Polygon<V, N> parts[Pieces];
 

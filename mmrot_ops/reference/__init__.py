@@ -4,8 +4,10 @@ from .active_rotated_filter import active_rotated_filter
 from .box_iou_rotated import box_iou_rotated
 from .chamfer_distance import chamfer_distance
 from .deform_conv import deform_conv2d, modulated_deform_conv2d, oriented_align_conv
+from .diff_iou_rotated import diff_iou_rotated_2d
 from .feature_align import rotated_feature_align
 from .nms import nms, nms_rotated
+from .nms_quadri import nms_quadri
 from .polygons import box_iou_quadri, convex_giou, convex_iou, min_area_polygons, points_in_polygons
 from .roi_pool import deform_roi_pool, pyramid_roi_align, riroi_align_rotated, roi_align, roi_align_rotated
 from .sigmoid_focal_loss import sigmoid_focal_loss
@@ -20,9 +22,11 @@ __all__ = [
     "convex_iou",
     "deform_conv2d",
     "deform_roi_pool",
+    "diff_iou_rotated_2d",
     "min_area_polygons",
     "modulated_deform_conv2d",
     "nms",
+    "nms_quadri",
     "nms_rotated",
     "oriented_align_conv",
     "points_in_polygons",

@@ -25,6 +25,13 @@ def test_box_iou_quadri_ignores_a_score_column(mode, aligned):
     assert got.any() and torch.equal(got, ops.box_iou_quadri(first, second, mode, aligned))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("labels, kept", [(None, [1, 2]), (torch.tensor([0, 1, 1]), [1, 0, 2])])
+def test_nms_quadri_keeps_labels_apart_and_disjoint_shapes_at_threshold_zero(labels, kept, dtype):
+    dets = torch.tensor([0, 0, 4, 0, 8, 4, 4, 4], dtype=dtype) + torch.tensor([[0], [1], [50]])
+    assert mmcv_ops.nms_quadri(dets, dets.new_tensor([0.5, 0.9, 0.1]), 0.0, labels)[1].tolist() == kept
+
+
 @pytest.mark.parametrize("count", [0, 6])
 def test_point_set_ops(count):
     sets, polygons = pointsets(count, 5).requires_grad_(), quads(count, 5)

@@ -12,6 +12,7 @@ __all__ = [
     "convex_iou",
     "diff_iou_rotated_sort_vertices_forward",
     "min_area_polygons",
+    "nms_quadri",
     "points_in_polygons_forward",
 ]
 
@@ -20,6 +21,13 @@ def box_iou_quadri(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int,
     # Evaluation leaves the score attached, as a ninth column.
     overlaps = ops.box_iou_quadri(boxes1[..., :8], boxes2[..., :8], "iof" if mode_flag else "iou", aligned)
     ious.copy_(overlaps.view(ious.shape))
+
+
+def nms_quadri(
+    dets: Tensor, scores: Tensor, order: Tensor, dets_sorted: Tensor, iou_threshold: float, multi_label: bool
+) -> Tensor:
+    """`order` comes from an unstable sort, so it is not used."""
+    return ops.nms_quadri(dets[:, :8], scores, iou_threshold, dets[:, 8] if multi_label else None)[1]
 
 
 def convex_iou(pointsets: Tensor, polygons: Tensor, ious: Tensor) -> None:

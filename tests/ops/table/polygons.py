@@ -22,6 +22,15 @@ def rounded_pointsets(count):
     return (torch.view_as_real(points) + 50 * torch.rand(count, 1, 2)).flatten(1)
 
 
+def detections(count, spread, iou_threshold, **options):
+    return dict(dets=quads(count, spread), scores=torch.rand(count), iou_threshold=iou_threshold, **options)
+
+
+def box_batches(batch, count):
+    scale = torch.tensor([8, 8, 20, 10, 6])
+    return {name: 2 + scale * torch.rand(batch, count, 5) for name in ("box1", "box2")}
+
+
 def spoiled(rows):
     rows[1, 0], rows[2, -1], rows[3, 1], rows[4] = math.nan, math.inf, -math.inf, 7.0
     return rows
@@ -96,5 +105,31 @@ ROWS = [
         },
         bad=[(dict(points=torch.zeros(3, 3)), "points must have shape")],
         tolerance=0,
+    ),
+    Row(
+        ops.nms_quadri,
+        reference.nms_quadri,
+        cases={
+            "typical": lambda: detections(30, 10, 0.1),
+            "many": lambda: detections(140, 50, 0.0),
+            "labels": lambda: detections(70, 10, 0.15, labels=torch.randint(3, (70,))),
+            "empty": lambda: detections(0, 10, 0.1),
+        },
+        bad=[
+            (dict(dets=torch.zeros(30, 5)), "dets must have shape"),
+            (dict(labels=torch.zeros(3).long()), "labels must have shape"),
+            (dict(iou_threshold=-0.1), "iou_threshold must not be negative"),
+        ],
+        tolerance=0,
+    ),
+    Row(
+        ops.diff_iou_rotated_2d,
+        reference.diff_iou_rotated_2d,
+        cases={"typical": lambda: box_batches(2, 5), "empty": lambda: box_batches(1, 0)},
+        bad=[
+            (dict(box1=torch.zeros(5, 5)), "box1 must have shape"),
+            (dict(box2=torch.zeros(5, 2, 5)), r"box2 must have shape \(2, 5, 5\)"),
+        ],
+        differentiable=("box1", "box2"),
     ),
 ]
