@@ -139,7 +139,7 @@ class RoiSampling : public Sampling<T> {
     this->count = boxes.size(0);
     this->cell_rows = size[0];
     this->cell_columns = size[1];
-    this->average = this->relative = true;
+    this->average = this->relative = this->unordered = true;
     this->gamma = gamma;
     this->offset = offset_->data();
     PlaceRoi<T> place{boxes.data(), level_of.data(), {},           int(maps.size()),

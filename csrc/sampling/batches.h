@@ -14,10 +14,12 @@ class Batches {
     const auto key = [&](int patch) {
       return int64_t(sampling.patches[patch].level) * images + sampling.patches[patch].image;
     };
-    const auto before = [&](int a, int b) { return key(a) < key(b); };
     std::iota(order_.begin(), order_.end(), 0);
-    if (!std::is_sorted(order_.begin(), order_.end(), before))
-      std::stable_sort(order_.begin(), order_.end(), before);
+    if (sampling.unordered) {
+      // Down each image in turn, so that the rows that neighbours share are still cached.
+      const auto place = [&](int i) { return std::make_tuple(key(i), greater(sampling.patches[i].centre.y, T(0)), i); };
+      std::sort(order_.begin(), order_.end(), [&](int a, int b) { return place(a) < place(b); });
+    }
 
     const int *next = order_.data(), *end = next + order_.size();
     for (int64_t map = 0; map < int64_t(maps.levels) * images; ++map) {
