@@ -74,15 +74,18 @@ T* data_of(const Tensor& tensor) {
 }
 
 // Faulting a large output in by 4 KiB pages costs more than computing it. NumPy asks for the same.
-inline void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t bytes = tensor.numel() * tensor.element_size();
-  if (bytes < 2 * kHugePage || !tensor.is_cpu()) return;
-  const auto begin = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  if (bytes < 2 * kHugePage) return;
+  const auto begin = reinterpret_cast<uintptr_t>(data);
   const uintptr_t first = (begin + kHugePage - 1) & -kHugePage, last = (begin + bytes) & -kHugePage;
   madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 #endif
+}
+
+inline void prefer_huge_pages(const Tensor& tensor) {
+  if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
 }
 
 // An uninitialised tensor on `like`'s device.

@@ -17,7 +17,9 @@ class Batches {
     std::iota(order_.begin(), order_.end(), 0);
     if (sampling.unordered) {
       // Down each image in turn, so that the rows that neighbours share are still cached.
-      const auto place = [&](int i) { return std::make_tuple(key(i), greater(sampling.patches[i].centre.y, T(0)), i); };
+      const auto place = [&](int i) {
+        return std::make_tuple(key(i), greater(sampling.patches[i].centre.y, T(0)), i);
+      };
       std::sort(order_.begin(), order_.end(), [&](int a, int b) { return place(a) < place(b); });
     }
 

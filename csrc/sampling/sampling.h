@@ -75,7 +75,7 @@ struct Sampling {
   bool average = false;  // of a cell's samples, rather than their sum
   // Patch i belongs to pixel i of the batch, and adds that pixel and its own centre to its samples.
   bool refine = false;
-  bool unordered = false;  // if not, the patches run through the images in order
+  bool unordered = false;     // if not, the patches run through the images in order
   int groups = 1;             // of channels, each with offsets and masks of its own
   const T* offset = nullptr;  // (count, groups, cells, 2), x first
   const T* mask = nullptr;    // (count, groups, cells)

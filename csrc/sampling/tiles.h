@@ -33,8 +33,9 @@ struct ChannelRange {
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(int64_t count = 0)
-      : data_(static_cast<T*>(::operator new(count * sizeof(T), kAlignment))) {}
+  explicit Buffer(int64_t count = 0) : data_(static_cast<T*>(::operator new(count * sizeof(T), kAlignment))) {
+    prefer_huge_pages(data(), count * sizeof(T));
+  }
   T* data() const { return data_.get(); }
   T& operator[](int64_t i) const { return data_.get()[i]; }
 
@@ -124,7 +125,10 @@ class TileMover {
       }
       for (int c = 0; c < channels.count; c += kLanes<T>) {
         const int rows = lesser(kLanes<T>, channels.count - c);
-        for (int r = 0; r < rows; ++r) convert(from + (c + r) * channel_stride, row(r), run.count);
+        for (int r = 0; r < rows; ++r) {
+          if (c + r + kAhead < channels.count) prefetch(from + (c + r + kAhead) * channel_stride, run.count);
+          convert(from + (c + r) * channel_stride, row(r), run.count);
+        }
         for (int r = rows; r < kLanes<T>; ++r) std::fill_n(row(r), run.count, T(0));
         for (int i = 0; i < run.count; i += kLanes<T>) {
           transpose(row(0) + i, kPitch, tile + i * kBlock<T> + c, kBlock<T>);
@@ -143,6 +147,13 @@ class TileMover {
  private:
   static constexpr int kPitch = kMaxRun + kGranule;  // not a power of two, so rows fall in different sets
 
+  // The processor cannot foresee the jump from one plane to the next.
+  static constexpr int kAhead = 4;
+  template <class S>
+  static HOST_DEVICE void prefetch(const S* from, int count) {
+    for (int i = 0; i < count; i += 64 / sizeof(S)) __builtin_prefetch(from + i);
+  }
+
   template <class S, Write kWrite>
   void write_as(const T* tile, const Planes& planes, Run run, ChannelRange channels) {
     S* to = planes.at_position<S>(run.first, channels.first);
@@ -157,7 +168,10 @@ class TileMover {
         transpose(tile + i * kBlock<T> + c, kBlock<T>, row(0) + i, kPitch);
       }
       const int rows = lesser(kLanes<T>, channels.count - c);
-      for (int r = 0; r < rows; ++r) convert<kWrite>(row(r), to + (c + r) * channel_stride, run.count);
+      for (int r = 0; r < rows; ++r) {
+        if (c + r + kAhead < channels.count) prefetch(to + (c + r + kAhead) * channel_stride, run.count);
+        convert<kWrite>(row(r), to + (c + r) * channel_stride, run.count);
+      }
     }
   }
 
