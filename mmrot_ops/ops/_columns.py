@@ -103,34 +103,29 @@ def backward(
     grad_rows = _as_layout(grad, True).permute(0, 2, 3, 1).reshape(-1, weight.shape[0])
     sums = coordinate_dtype(input)
     grad_input = torch.zeros_like(input, dtype=sums) if wanted[0] else None
-    grad_filter = torch.zeros_like(filter, dtype=sums) if wanted[1] else None
+    # (groups, outputs of a group, taps, inputs of a group)
+    by_group = (groups, weight.shape[0] // groups, geometry[0] * geometry[1], weight.shape[1])
+    grad_weight = weight.new_zeros(by_group, dtype=sums) if wanted[1] else None
     grad_offset = offset.new_empty(offset.shape) if offset is not None and wanted[2] else None
     grad_mask = mask.new_empty(mask.shape) if mask is not None and wanted[3] else None
-    through_columns = wanted[0] or wanted[2] or wanted[3]
-    for first, count in _stretches(input, geometry):
-        place = (input, *_rows(first, count, offset, mask, boxes), box_stride, geometry, first, count)
-        if wanted[1]:
-            columns = _sample(*place)
-        else:  # only the weight's gradient reads them
-            columns = empty_features(input, (1, input.shape[1], count, geometry[0] * geometry[1]), True)
-        columns = _regroup(columns, filter.shape[1] * groups)
-        grad_product = grad_rows[first : first + count].view(1, count, 1, -1).permute(0, 3, 1, 2)
-        grad_columns, grad_part, _ = torch.ops.aten.convolution_backward(
-            grad_product, columns, filter, None, [1, 1], [0, 0], [1, 1], False, [0, 0], groups,
-            [through_columns, wanted[1], False],
-        )  # fmt: skip
-        if grad_filter is not None:
-            grad_filter += grad_part
-        if through_columns:
-            fields = _rows(first, count, grad_offset, grad_mask)
-            _sample_backward(
-                _regroup(grad_columns, input.shape[1]), grad_input, *fields, *place, deterministic
-            )
+    with torch.autocast(input.device.type, enabled=False):
+        for first, count in _stretches(input, geometry):
+            place = (input, *_rows(first, count, offset, mask, boxes), box_stride, geometry, first, count)
+            rows = grad_rows[first : first + count]
+            if grad_weight is not None:  # A convolution would be five times slower at some lengths.
+                columns = _sample(*place)[0].permute(1, 2, 0).unflatten(2, (groups, -1))
+                grad_weight += torch.einsum("pgo,ptgi->goti", rows.view(count, groups, -1), columns)
+            if wanted[0] or wanted[2] or wanted[3]:
+                spread = F.conv_transpose2d(
+                    rows.view(1, count, 1, -1).permute(0, 3, 1, 2), filter, groups=groups
+                )
+                fields = _rows(first, count, grad_offset, grad_mask)
+                _sample_backward(_regroup(spread, input.shape[1]), grad_input, *fields, *place, deterministic)
     if grad_input is not None:
         grad_input = _as_layout(grad_input.to(input.dtype), channels_last)
-    if grad_filter is not None:
-        taps_first = grad_filter.permute(0, 2, 3, 1).reshape(weight.shape[0], *weight.shape[2:], -1)
-        grad_filter = _as_layout(taps_first.permute(0, 3, 1, 2).to(weight.dtype), False)
+    if grad_weight is not None:
+        taps_first = grad_weight.view(weight.shape[0], *weight.shape[2:], -1).to(weight.dtype)
+        grad_weight = _as_layout(taps_first.permute(0, 3, 1, 2), False)
     return tuple(
-        input.new_empty(0) if g is None else g for g in (grad_input, grad_filter, grad_offset, grad_mask)
+        input.new_empty(0) if g is None else g for g in (grad_input, grad_weight, grad_offset, grad_mask)
     )
