@@ -98,7 +98,7 @@ def check_against_exact_arithmetic(kind, dtype, device, count, seed):
     for i in range(count):
         a, b, cloud = (exact.outline(rows[i]) for rows in (first, second, points))
         size = max(max(values) - min(values) for values in zip(*a, *b, *cloud, strict=True))
-        # An area is good to a few double roundings. Where an outline crosses itself, that point is rounded too.
+        # An area is good to a few double roundings. The point where an outline crosses itself is rounded too.
         crossed = bool(exact.crossings(a) or exact.crossings(b))
         slack = size * (2e-15 * size + crossed * 2e-16 * max(abs(x) + abs(y) for x, y in a + b))
 
