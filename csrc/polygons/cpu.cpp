@@ -15,9 +15,12 @@ struct RegionLanes {
 
   template <class Field>
   HOST_DEVICE Doubles gather(const Field& field) const {
-    Doubles values{};
-    for (int l = 0; l < kWidth; ++l) values[l] = field(*lane[l]);
-    return values;
+    return gather(field, std::make_index_sequence<kWidth>{});
+  }
+
+  template <class Field, size_t... kLane>
+  HOST_DEVICE Doubles gather(const Field& field, std::index_sequence<kLane...>) const {
+    return Doubles{field(*lane[kLane])...};
   }
 
   HOST_DEVICE Doubles area() const {
@@ -33,6 +36,7 @@ struct RegionLanes {
   HOST_DEVICE auto piece(int i) const {
     constexpr int kCorners = sizeof lane[0]->parts[0] / sizeof(Point<double>);
     Polygon<Doubles, kCorners> polygon;
+    UNROLL
     for (int k = 0; k < kCorners; ++k) {
       polygon.at[k] = {gather([=](const R& r) { return r.piece(i).at[k].x; }),
                        gather([=](const R& r) { return r.piece(i).at[k].y; })};

@@ -160,11 +160,16 @@ HOST_DEVICE void cut_convex(const Polygon<V, 4>& quad, Polygon<V, 4> (&pieces)[2
 template <class V>
 struct Edge {
   Point<V> from, step;
-  V low, high, per_x;
+  V low, high, per_x, way;
 
   Edge() = default;
   HOST_DEVICE Edge(Point<V> a, Point<V> b)
-      : from(a), step(b - a), low(lesser(a.x, b.x)), high(greater(a.x, b.x)), per_x(ratio(V{} + 1, step.x)) {}
+      : from(a),
+        step(b - a),
+        low(lesser(a.x, b.x)),
+        high(greater(a.x, b.x)),
+        per_x(ratio(V{} + 1, step.x)),
+        way(step.x > 0 ? V{} + 1 : V{} - 1) {}
 
   // The point's y less the edge's y at the same x.
   HOST_DEVICE V height(Point<V> p) const { return cross(step, p - from) * per_x; }
@@ -179,6 +184,7 @@ template <class V, int N>
 HOST_DEVICE V common_area(const Polygon<V, N>& p, const Polygon<V, 4>& q) {
   Edge<V> fixed[4];
   V start_height[4];
+  UNROLL
   for (int j = 0; j < 4; ++j) {
     fixed[j] = Edge<V>(q.at[j], q.after(j));
     start_height[j] = fixed[j].height(p.at[0]);
@@ -188,19 +194,20 @@ HOST_DEVICE V common_area(const Polygon<V, N>& p, const Polygon<V, 4>& q) {
     if (!any_lane(!coincide(p.at[i], p.after(i)))) continue;
     const Edge<V> e(p.at[i], p.after(i));
     V depth[4];
+    UNROLL
     for (int j = 0; j < 4; ++j) depth[j] = -e.height(q.at[j]);
+    UNROLL
     for (int j = 0; j < 4; ++j) {
       const Edge<V>& f = fixed[j];
       const V e0 = start_height[j], e1 = start_height[j] = f.height(p.after(i));
       const V f0 = depth[j], f1 = depth[(j + 1) % 4];
-      const auto e_forward = e.step.x > 0, f_forward = f.step.x > 0;
       // The height of e above f at both ends of the range of x that they share.
       const V width = lesser(e.high, f.high) - greater(e.low, f.low);
-      const V left = width > 0 ? (e.low > f.low ? (e_forward ? e0 : e1) : (f_forward ? f0 : f1)) : V{};
-      const V right = width > 0 ? (e.high < f.high ? (e_forward ? e1 : e0) : (f_forward ? f1 : f0)) : V{};
+      const V left = width > 0 ? (e.low > f.low ? (e.way > 0 ? e0 : e1) : (f.way > 0 ? f0 : f1)) : V{};
+      const V right = width > 0 ? (e.high < f.high ? (e.way > 0 ? e1 : e0) : (f.way > 0 ? f1 : f0)) : V{};
       const V both = magnitude(left) + magnitude(right), product = left * right;
       const V twice_between = width * (both + (product < 0 ? 2 * product / both : V{}));
-      sum += e_forward == f_forward ? -twice_between : twice_between;
+      sum -= e.way * f.way * twice_between;
       lowest = lesser(lowest, lesser(left, right));
       highest = greater(highest, greater(left, right));
     }

@@ -3,6 +3,13 @@
 
 #include "polygons/region.h"
 
+// Unrolled, a loop over all corners would want more registers than a CUDA thread has.
+#ifdef __CUDA_ARCH__
+#define KEEP_ROLLED _Pragma("unroll 1")
+#else
+#define KEEP_ROLLED
+#endif
+
 namespace mmrot::polygons {
 
 template <class V>
@@ -11,15 +18,22 @@ struct Giou {
   Polygon<V, 9> gradient;
 };
 
-// Moving an end of an edge sweeps area along the edge's outward normal. Adds that to the points at its ends.
-template <class V>
-HOST_DEVICE void add_sweep(const Polygon<V, 9>& points, Point<V> a, Point<V> b, V weight_a, V weight_b,
-                           Polygon<V, 9>& gradient) {
-  const Point<V> normal{b.y - a.y, a.x - b.x};
-  for (int i = 0; i < 9; ++i) {
-    const V weight = coincide(points.at[i], a) ? weight_a : coincide(points.at[i], b) ? weight_b : V{};
-    gradient.at[i] = gradient.at[i] + normal * weight;
-  }
+// Moving an end of edge k sweeps area along the edge's outward normal. Adds that to both ends' gradients.
+template <class V, int N>
+HOST_DEVICE void add_sweep(const Polygon<V, N>& outline, int k, V weight_start, V weight_end,
+                           Polygon<V, N>& gradient) {
+  const Point<V> step = outline.after(k) - outline.at[k], normal{step.y, -step.x};
+  gradient.at[k] = gradient.at[k] + normal * weight_start;
+  gradient.at[(k + 1) % N] = gradient.after(k) + normal * weight_end;
+}
+
+// The sum of the gradients of the corners at p.
+template <class V, int N>
+HOST_DEVICE Point<V> gradient_at(Point<V> p, const Polygon<V, N>& outline, const Polygon<V, N>& gradient) {
+  Point<V> sum{};
+  KEEP_ROLLED
+  for (int k = 0; k < N; ++k) sum = choose(coincide(p, outline.at[k]), sum + gradient.at[k], sum);
+  return sum;
 }
 
 // Where outlines coincide the GIoU has a kink, and the gradient is that of a hull which lies just inside.
@@ -45,28 +59,32 @@ HOST_DEVICE Giou<V> hull_giou(Polygon<V, 9> points, Polygon<V, 4> corners) {
   const V by_common = hull.area() > 0 ? per_joint - by_hull : V{};
   const V by_enclosing = -(joint * per_enclosing) * per_enclosing;
 
-  for (int i = 0; i < 9; ++i) {  // Of coinciding points, only the first is found.
-    for (int j = 0; j < i; ++j) {
-      points.at[i].x = coincide(points.at[i], points.at[j]) ? V{} + NAN : points.at[i].x;
-    }
-  }
+  Polygon<V, 9> of_hull{};
+  KEEP_ROLLED
   for (int k = 0; k < 9; ++k) {
-    const Point<V> a = hull.piece(0).at[k], b = hull.piece(0).after(k);
-    V weight_a = 0.5 * by_hull, weight_b = weight_a;
-    for (const Polygon<V, 4>& piece : quad.parts) {
+    V weight_start = 0.5 * by_hull, weight_end = weight_start;
+    for (int j = 0; j < quad.pieces(); ++j) {
       V enter, leave;
-      clip_edge(a, b, piece, enter, leave);
+      clip_edge(hull.piece(0).at[k], hull.piece(0).after(k), quad.piece(j), enter, leave);
       const V inside = by_common * (leave - enter), middle = 0.5 * (enter + leave);
-      weight_a += inside * (1 - middle);
-      weight_b += inside * middle;
+      weight_start += inside * (1 - middle);
+      weight_end += inside * middle;
     }
-    add_sweep(points, a, b, weight_a, weight_b, result.gradient);
+    add_sweep(hull.piece(0), k, weight_start, weight_end, of_hull);
   }
-  for (Point<V>& p : points.at) {  // The quadrilateral's corners come before all points.
-    for (const Point<V>& corner : corners.at) p.x = coincide(p, corner) ? V{} + NAN : p.x;
-  }
-  for (int k = 0; k < 13; ++k) {
-    add_sweep(points, outer.at[k], outer.after(k), 0.5 * by_enclosing, 0.5 * by_enclosing, result.gradient);
+  Polygon<V, 13> of_outer{};
+  KEEP_ROLLED
+  for (int k = 0; k < 13; ++k) add_sweep(outer, k, 0.5 * by_enclosing, 0.5 * by_enclosing, of_outer);
+
+  // Of coinciding points the first gets it all, and the quadrilateral's corners come before every point.
+  KEEP_ROLLED
+  for (int i = 0; i < 9; ++i) {
+    const Point<V> p = points.at[i];
+    auto repeated = V{} != V{}, on_corner = repeated;
+    for (int j = 0; j < i; ++j) repeated = repeated | coincide(p, points.at[j]);
+    for (const Point<V>& corner : corners.at) on_corner = on_corner | coincide(p, corner);
+    const Point<V> outward = choose(on_corner, Point<V>{}, gradient_at(p, outer, of_outer));
+    result.gradient.at[i] = choose(repeated, Point<V>{}, gradient_at(p, hull.piece(0), of_hull) + outward);
   }
   return result;
 }

@@ -36,15 +36,12 @@ HOST_DEVICE Extent<V> bounds_of(const Polygon<V, N>& polygon) {
 template <class V, int N, int Pieces>
 struct Region {
   Extent<V> bounds;
-  V total_area;
+  V total_area, second_area;
   Polygon<V, N> parts[Pieces];
 
   HOST_DEVICE V area() const { return total_area; }
   HOST_DEVICE const Polygon<V, N>& piece(int i) const { return parts[i]; }
-  // An unused second piece is one point.
-  HOST_DEVICE int pieces() const {
-    return Pieces == 2 && any_lane(!coincide(parts[Pieces - 1].at[0], parts[Pieces - 1].at[2])) ? 2 : 1;
-  }
+  HOST_DEVICE int pieces() const { return Pieces == 2 && any_lane(second_area > 0) ? 2 : 1; }
 };
 
 // The ways to prepare a row of kPoints points. One that is not usable meets nothing and has no area.
@@ -55,7 +52,9 @@ struct AsQuadrilateral {
     Region<V, 4, 2> region;
     region.bounds = bounds_of(quad);
     cut_convex(keep_if(is_usable(quad), quad), region.parts);
-    region.total_area = greater(signed_area(region.parts[0]) + signed_area(region.parts[1]), V{});
+    region.second_area = greater(signed_area(region.parts[1]), V{});
+    region.parts[1] = keep_if(region.second_area > 0, region.parts[1]);  // It must add nothing if visited.
+    region.total_area = greater(signed_area(region.parts[0]), V{}) + region.second_area;
     return region;
   }
 };
@@ -65,7 +64,7 @@ struct AsHull {
   template <class V>
   static HOST_DEVICE Region<V, 9, 1> prepare(const Polygon<V, 9>& points) {
     const Polygon<V, 9> hull = convex_hull(keep_if(is_usable(points), points));
-    return {bounds_of(points), greater(signed_area(hull), V{}), {hull}};
+    return {bounds_of(points), greater(signed_area(hull), V{}), V{}, {hull}};
   }
 };
 
@@ -74,7 +73,7 @@ struct AsOutline {
   static constexpr int kPoints = N;
   template <class V>
   static HOST_DEVICE Region<V, N, 1> prepare(const Polygon<V, N>& outline) {
-    return {bounds_of(outline), V{}, {outline}};
+    return {bounds_of(outline), V{}, V{}, {outline}};
   }
 };
 
