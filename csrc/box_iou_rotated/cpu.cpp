@@ -21,14 +21,14 @@ Gradients aligned_backward(Tensor grad, Tensor boxes1, Tensor boxes2, int64_t mo
 }
 
 Tensor loss(Tensor pred, Tensor target, std::optional<Tensor> weight, int64_t mode, double scale,
-            bool summed) {
-  return aligned_cpu(RotatedMeasure::named(mode), pred, target, {true, weight, scale, summed});
+            int64_t reduction) {
+  return aligned_cpu(RotatedMeasure::named(mode), pred, target, Objective::loss(weight, scale, reduction));
 }
 
 Gradients loss_backward(Tensor grad, Tensor pred, Tensor target, std::optional<Tensor> weight, int64_t mode,
-                        double scale, bool summed, bool for_pred, bool for_target) {
-  return aligned_backward_cpu(RotatedMeasure::named(mode), grad, pred, target, {true, weight, scale, summed},
-                              for_pred, for_target);
+                        double scale, int64_t reduction, bool for_pred, bool for_target) {
+  return aligned_backward_cpu(RotatedMeasure::named(mode), grad, pred, target,
+                              Objective::loss(weight, scale, reduction), for_pred, for_target);
 }
 
 }  // namespace

@@ -13,12 +13,19 @@
 
 namespace mmrot {
 
-// Turns measures into results: as they are, or as scale * weight * (1 - measure), each or summed.
+// Turns measures into results: as they are, or as scale * weight * (1 - measure), reduced or not.
 struct Objective {
+  enum Reduction { kNone, kSum, kMean };
+
   bool is_loss = false;
-  std::optional<Tensor> weight;  // (N, K), averaged over K
+  std::optional<Tensor> weight;  // one per pair, or one per coordinate, which are averaged
   double scale = 1;
-  bool summed = false;
+  Reduction reduction = kNone;
+
+  static Objective loss(const std::optional<Tensor>& weight, double scale, int64_t reduction) {
+    STD_TORCH_CHECK(kNone <= reduction && reduction <= kMean, "unknown reduction");
+    return {true, weight, scale, Reduction(reduction)};
+  }
 };
 
 template <class T>
@@ -44,17 +51,25 @@ class AlignedArguments {
   AlignedArguments(const Tensor& boxes1, const Tensor& boxes2, const Objective& objective)
       : first_(boxes1, "boxes1", {kAny, Measure::kColumns}, boxes1),
         second_(boxes2, "boxes2", {first_.size(0), Measure::kColumns}, boxes1) {
-    pairs = {first_.data(), second_.data(), nullptr, first_.size(0), 1, 0, 1, objective.summed};
+    pairs = {first_.data(),
+             second_.data(),
+             nullptr,
+             first_.size(0),
+             1,
+             0,
+             1,
+             objective.reduction != Objective::kNone};
     if (objective.weight) {
-      weight_ = Dense<T>(*objective.weight, "weight", {pairs.count, kAny}, boxes1);
-      STD_TORCH_CHECK(weight_->size(1) == 1 || weight_->size(1) == Measure::kColumns,
-                      "weight has the wrong shape");
+      const Tensor& weight = *objective.weight;
+      weight_ = weight.dim() == 1 ? Dense<T>(weight, "weight", {pairs.count}, boxes1)
+                                  : Dense<T>(weight, "weight", {pairs.count, Measure::kColumns}, boxes1);
       pairs.weights = weight_->data();
-      pairs.weight_columns = weight_->size(1);
+      pairs.weight_columns = weight.dim() == 1 ? 1 : Measure::kColumns;
     }
     if (objective.is_loss) {
       pairs.origin = 1;
-      pairs.scale = -objective.scale / pairs.weight_columns;
+      const int64_t terms = objective.reduction == Objective::kMean ? greater<int64_t>(pairs.count, 1) : 1;
+      pairs.scale = -objective.scale / (terms * pairs.weight_columns);
     }
   }
 

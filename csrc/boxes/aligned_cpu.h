@@ -100,7 +100,7 @@ Tensor aligned_cpu(const Measure& measure, const Tensor& boxes1, const Tensor& b
       }
       for (int i = 0; i < Pack::kWidth; ++i) sums[begin / Measure::kPairsPerTask] += sum[i];
     });
-    if (objective.summed) *out = std::accumulate(sums.begin(), sums.end(), 0.0);
+    if (arguments.pairs.summed) *out = std::accumulate(sums.begin(), sums.end(), 0.0);
     return result;
   });
 }

@@ -80,6 +80,13 @@ HOST_DEVICE void for_each_lane(unsigned bits, const Body& body) {
   for (; bits; bits &= bits - 1) body(__builtin_ctz(bits));
 }
 
+// Stores as many lanes as there is room for.
+template <class T>
+HOST_DEVICE void store_lanes(T* to, Vec<T> values, int64_t room) {
+  if (room >= kLanes<T>) return store(to, values);
+  for (int i = 0; i < room; ++i) to[i] = values[i];
+}
+
 using HalfOfFloats = Vec<float, kLanes<double>>;
 
 HOST_DEVICE Vec<double> widen(const Vec<float>& value, int part) {

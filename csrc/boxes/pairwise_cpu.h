@@ -1,7 +1,7 @@
 // The overlap of every shape in one list with every shape in another, on the CPU.
 #pragma once
 
-#include <memory>
+#include <utility>
 
 #include "boxes/bounds.h"
 #include "common/parallel.h"
@@ -46,11 +46,7 @@ Tensor pairwise_overlaps_cpu(const Tensor& boxes1, const Tensor& boxes2, bool io
           return near ? values : V{};
         };
         T* line = out + i * columns + left;
-        for (int64_t pack = 0; pack < width / kWidth; ++pack) store(line + pack * kWidth, overlaps(pack));
-        if (const int64_t rest = width % kWidth) {
-          const V values = overlaps(width / kWidth);
-          std::memcpy(line + width - rest, &values, rest * sizeof(T));
-        }
+        for (int64_t j = 0; j < width; j += kWidth) store_lanes(line + j, overlaps(j / kWidth), width - j);
       }
     }
   });

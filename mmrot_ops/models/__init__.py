@@ -2,14 +2,20 @@
 
 from .. import layers
 from ..registry import MODELS
+from .assigners import FusedMaxIoUAssigner
 from .heads import AlignRefineHead, FeatureRefineModule, OrientedAlignConv
+from .losses import FusedGIoULoss, RotatedDIoULoss, RotatedGIoULoss
 from .roi_extractors import PyramidRoIExtractor
 
 __all__ = [
     "AlignRefineHead",
     "FeatureRefineModule",
+    "FusedGIoULoss",
+    "FusedMaxIoUAssigner",
     "OrientedAlignConv",
     "PyramidRoIExtractor",
+    "RotatedDIoULoss",
+    "RotatedGIoULoss",
 ]
 
 for _name in layers.__all__:

@@ -5,9 +5,7 @@ from torch import Tensor
 
 
 def intersection(a: Tensor, b: Tensor, offset: int = 0) -> Tensor:
-    sides = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2]) + offset).clamp(
-        min=0
-    )
+    sides = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2]) + offset).relu()
     return sides[..., 0] * sides[..., 1]
 
 

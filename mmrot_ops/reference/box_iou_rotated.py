@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from .box_giou import ratio
+
 
 def box_iou_rotated(
     boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
@@ -22,27 +24,24 @@ def box_iou_rotated(
     apart = _beside(outline_b, size_a / 2) | _beside(outline_a, size_b / 2) | (area_a == 0) | (area_b == 0)
     shared = torch.where(apart, 0, shared)
     whole = area_a.expand_as(shared) if mode == "iof" else area_a + area_b - shared
-    value = _ratio(shared, whole)
+    value = ratio(shared, whole)
     value = value + (value.clamp(0, 1) - value).detach()  # rounding must not cost the gradient
 
     if mode in ("giou", "diou"):
         points = torch.cat([_corners(0 * offset, size_a, angle_a), _corners(offset, size_b, angle_b)], dim=-2)
         if mode == "giou":
             hull = _area(_hull(points))
-            value = value - _ratio(hull - whole, hull)
+            value = value - ratio(hull - whole, hull)
         else:
             span = points.amax(-2) - points.amin(-2)
-            value = value - _ratio(offset.square().sum(-1), span.square().sum(-1))
+            value = value - ratio(offset.square().sum(-1), span.square().sum(-1))
     return torch.where(finite & value.isfinite(), value, -1 if mode in ("giou", "diou") else 0)
 
 
 def _parts(boxes: Tensor, clockwise: bool) -> tuple[Tensor, Tensor, Tensor]:
     boxes = torch.where(boxes.isfinite(), boxes, 0)
-    return boxes[..., :2], boxes[..., 2:4].clamp(min=0), boxes[..., 4] if clockwise else -boxes[..., 4]
-
-
-def _ratio(part: Tensor, whole: Tensor) -> Tensor:
-    return torch.where(whole > 0, part / torch.where(whole > 0, whole, 1), 0)
+    size = boxes[..., 2:4]
+    return boxes[..., :2], torch.where(size >= 0, size, 0), boxes[..., 4] if clockwise else -boxes[..., 4]
 
 
 def _rotated(points: Tensor, angle: Tensor) -> Tensor:

@@ -1,0 +1,5 @@
+"""Label assignment."""
+
+from .fused_max_iou_assigner import FusedMaxIoUAssigner
+
+__all__ = ["FusedMaxIoUAssigner"]

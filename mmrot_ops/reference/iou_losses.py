@@ -1,0 +1,36 @@
+"""Losses of the form 1 - overlap."""
+
+from torch import Tensor
+
+from .box_giou import giou
+from .box_iou_rotated import box_iou_rotated
+
+
+def giou_loss(
+    pred: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    scale: float = 1.0,
+    eps: float = 1e-6,
+) -> Tensor:
+    return scale * _reduced(1 - giou(pred, target, False, eps), weight, reduction)
+
+
+def rotated_iou_loss(
+    pred: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    scale: float = 1.0,
+    mode: str = "giou",
+) -> Tensor:
+    return scale * _reduced(1 - box_iou_rotated(pred, target, mode, aligned=True), weight, reduction)
+
+
+def _reduced(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is not None:
+        losses = losses * (weight if weight.dim() == 1 else weight.mean(1))
+    if reduction == "none":
+        return losses
+    return losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1)
