@@ -50,7 +50,7 @@ def check_number(name: str, value: float, positive: bool = False) -> float:
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not (0 if positive else -math.inf) < value < math.inf:
         raise ValueError(f"{name} must be {'positive and ' if positive else ''}finite, got {value}")
-    return value
+    return value + 0.0  # torch refuses an integer beyond 64 bits
 
 
 def check_pair(name: str, value: int | Sequence[int], low: int, high: int = 2**31 - 1) -> tuple[int, int]:

@@ -39,7 +39,8 @@ def nms(
     check_nms("boxes", boxes, 4, scores, iou_threshold, labels)
     check_choice("offset", offset, (0, 1))
     check_int("max_num", max_num, -(2**63), 2**63 - 1)
-    if check_number("score_threshold", score_threshold) > 0:
+    score_threshold = check_number("score_threshold", score_threshold)
+    if score_threshold > 0:
         good = (scores > score_threshold).nonzero().squeeze(1)
         labels = None if labels is None else labels[good]
         kept = good[survivors(_nms, boxes[good], scores[good], iou_threshold, labels, offset == 1)]

@@ -180,3 +180,16 @@ def test_opcheck(row, device, layout):
             torch.Tensor, lambda t, f=forward: t.detach().requires_grad_(f and t.requires_grad), call
         )
         torch.library.opcheck(op, args, kwargs)
+
+
+@over_rows()
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=["float16", "bfloat16"])
+def test_autocast_lowers_only_convolutions(row, device, dtype):
+    arguments = row.arguments(device=device)
+    with torch.autocast(device, dtype):
+        actual = evaluate(row.op, row, arguments)
+    lowered = "weight" in row.features
+    assert (actual[0].dtype == dtype) == lowered
+    assert_same(
+        actual, evaluate(row.op, row, arguments), 2 * torch.finfo(dtype).eps if lowered else row.tolerance
+    )

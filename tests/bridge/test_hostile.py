@@ -1,0 +1,58 @@
+"""Spoiled arguments through mmcv's wrappers end in a result or an exception, and do no lasting harm."""
+
+import contextlib
+import inspect
+
+import mmcv.ops
+import pytest
+import torch
+
+from tests.ops import hostile
+from tests.ops.table import all_rows
+
+ROWS = [row for row in all_rows() if hasattr(mmcv.ops, row.name)]
+OURS_ONLY = {"box_order", "labels"}
+
+
+def through_mmcv(row):
+    """Most of mmcv's functions take no keywords, and its defaults are ours."""
+    parameters = inspect.signature(row.op).parameters
+
+    def call(**arguments):
+        values = [arguments.get(name, p.default) for name, p in parameters.items() if name not in OURS_ONLY]
+        return getattr(mmcv.ops, row.name)(*values[: 3 if row.name == "nms_rotated" else None])
+
+    return call
+
+
+def typical(row):
+    arguments = row.arguments()
+    if row.name == "deform_roi_pool":
+        arguments = row.arguments("horizontal")
+    if row.name == "sigmoid_focal_loss":
+        arguments["target"].clamp_(min=0)
+    return arguments
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_spoiled_arguments(row):
+    call = through_mmcv(row)
+    expected = hostile.run_with_backward(call, typical(row), row.differentiable)
+    for rng in hostile.rounds(row.name):
+        arguments = hostile.spoil(typical(row), rng)
+        # The wrappers allocate the output before we see the size.
+        if 2**31 not in [value for value in arguments.values() if isinstance(value, int)]:
+            with contextlib.suppress(Exception):
+                hostile.run_with_backward(call, arguments, row.differentiable)
+    torch.testing.assert_close(hostile.run_with_backward(call, typical(row), row.differentiable), expected)
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if "rois" in row.cases["empty"]()], ids=lambda row: row.name
+)
+def test_a_roi_that_is_not_finite_pools_zeros(row):
+    for rng in hostile.rounds(row.name):
+        arguments = typical(row)
+        arguments["rois"][0, 1:] = hostile.poison(arguments["rois"][0, 1:], rng, hostile.NOT_FINITE)
+        (output,) = hostile.run_with_backward(through_mmcv(row), arguments, row.differentiable)
+        assert not output[0].any() and output.isfinite().all()
