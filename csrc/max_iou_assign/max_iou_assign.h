@@ -34,8 +34,8 @@ struct MatchProblem {
 
   template <class Figure>
   HOST_DEVICE auto hides(const Figure& region, const Figure& prior) const {
-    const Figure& first = ignore_wrt_candidates ? prior : region;
-    return first.overlap(ignore_wrt_candidates ? region : prior, true) > ignore_iof_thr;
+    if (ignore_wrt_candidates) return prior.overlap(region, true) > ignore_iof_thr;
+    return region.overlap(prior, true) > ignore_iof_thr;
   }
 
   HOST_DEVICE bool may_tie(T overlap) const { return overlap > 0 && overlap >= min_pos_iou; }
