@@ -9,6 +9,8 @@ import re
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import torch
@@ -80,7 +82,7 @@ def cuda_libraries() -> list[Extension]:
         return []
     check_nvcc(nvcc, torch.version.cuda)
     os.environ["TORCH_CUDA_ARCH_LIST"] = cuda_architectures()
-    flags = [STABLE_ABI, "-DUSE_CUDA", "-O3", "-Xcompiler=-fvisibility=hidden"]
+    flags = [STABLE_ABI, "-DUSE_CUDA", "-O3", "-Xcompiler=-fvisibility=hidden", "-Xptxas=--verbose"]
     return [
         CUDAExtension(
             "mmrot_ops._cuda",
@@ -92,6 +94,24 @@ def cuda_libraries() -> list[Extension]:
     ]
 
 
+@contextmanager
+def logged_to(log: Path) -> Iterator[None]:
+    """Append what the compilers print to `log`, and then show all of it but ptxas's figures."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    sys.stdout.flush()
+    terminal = os.dup(1)
+    with log.open("a+", errors="replace") as file:
+        start = file.tell()
+        os.dup2(file.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(terminal, 1)
+            os.close(terminal)
+            file.seek(start)
+            print(re.sub(r"^(ptxas info|\s+\d+ bytes stack frame).*\n", "", file.read(), flags=re.M), end="")
+
+
 class BuildLibraries(BuildExtension):
     """The CPU libraries share their sources, so each needs its own folder of object files."""
 
@@ -99,7 +119,9 @@ class BuildLibraries(BuildExtension):
 
     def build_extension(self, ext: Extension) -> None:
         self.build_temp = str(Path("build", "objects", ext.name))
-        super().build_extension(ext)
+        # The tests read the register spills from this log.
+        with logged_to(Path(self.build_temp, "nvcc.log")) if ext.name.endswith("_cuda") else nullcontext():
+            super().build_extension(ext)
 
 
 class BuildWithBridge(build_py):

@@ -13,6 +13,14 @@ CSRC = ROOT / "csrc"
 TORCH = Path(find_spec("torch").origin).parent
 FLAGS = ["-std=c++17", "-DTORCH_TARGET_VERSION=0x020a000000000000", "-O1", "-fPIC", "-Wno-psabi"]
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-g1"]
+# The tests that run kernels. Tracing and argument checks are the same on any library.
+KERNEL_TESTS = [
+    "tests/ops",
+    "-m",
+    "not slow",
+    "-k",
+    "not (opcheck or compile or export or onnx or bad_arguments)",
+]
 
 
 def build(folder, sources, csrc=CSRC):

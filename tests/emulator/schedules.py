@@ -2,9 +2,10 @@
 
 import pytest
 
+WIDE = 2**31 - 1
 # Name -> whether threads and blocks run last to first, and the largest grid.
 # A narrow grid sends each block round its stride loop, where it meets its own stale shared memory.
-SCHEDULES = {"wide": (False, 2**31 - 1), "narrow": (False, 1), "descending": (True, 2)}
+SCHEDULES = {"wide": (False, WIDE), "narrow": (False, 1), "descending": (True, 2)}
 
 
 def apply(monkeypatch, descending, max_blocks):
