@@ -376,6 +376,14 @@ def losses() -> Iterator[Workload]:
             agreement.all_but(1e-3),
         )
         yield Workload(
+            f"iou-differentiable{suffix}",
+            f"differentiable rotated IoU, {10_000 * scale:,} pairs, {BOTH_WAYS}",
+            partial(pairs, 10_000 * scale, lambda boxes: boxes[None]),
+            ours("diff_iou_rotated_2d"),
+            [peers.plain_torch("diff_iou_rotated_2d", **GPU_ONLY if suffix else {})],
+            agreement.all_but(1e-3),
+        )
+        yield Workload(
             f"focal-loss{suffix}",
             f"focal loss, {200_000 * scale:,} anchors × 15 classes, {BOTH_WAYS}",
             partial(logits, 200_000 * scale),

@@ -27,9 +27,13 @@ def megabytes(count: float | None) -> str:
     return "" if count is None else f"{count / 1e6:,.0f}"
 
 
+def markdown_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
     heading, *body = rows
-    return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *body])
+    return "\n".join(map(markdown_row, [heading, ["---"] * len(heading), *body]))
 
 
 def machine(device: str, threads: int) -> str:
