@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build lint test test-all demo
+.PHONY: build lint test test-all demo benchmark gpu-stage gpu-check
 
 $(VENV)/.installed: pyproject.toml mmrot_ops_bridge.pth
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -27,3 +27,15 @@ test-all: build lint
 
 demo: build
 	$(BIN)/mmrot-ops train demo
+
+# Rewrites the figures in docs/speed.md. PEER is an interpreter with a compiled mmcv.
+benchmark: build
+	$(BIN)/python tools/benchmark.py --out docs --peer $(or $(PEER),$(error set PEER: see docs/speed.md))
+	$(BIN)/python tools/benchmark.py --out docs --peer $(PEER) --steps
+
+gpu-stage: $(VENV)/.installed
+	$(BIN)/python -m tests.mmcv_cuda stage build/peer
+
+# Installs nothing, so that it runs on a borrowed machine with no network.
+gpu-check:
+	$(PYTHON) -m tests.gpu_check $(ARGS)
