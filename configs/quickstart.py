@@ -6,6 +6,7 @@ channels_last = True
 # The scale is chosen from the labels. Images that are then larger than a tile are cut, never shrunk.
 tiling = dict(size=320, overlap=96, scale="auto")
 
+assigner = dict(type="mmrot_ops.FusedMaxIoUAssigner")
 model = dict(
     data_preprocessor=dict(pad_size_divisor=16),
     backbone=dict(
@@ -18,7 +19,7 @@ model = dict(
         init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.a1_in1k"),
     ),
     neck=dict(in_channels=[128, 256], out_channels=64, num_outs=2),
-    rpn_head=dict(in_channels=64, feat_channels=64, anchor_generator=dict(scales=[4], strides=[8, 16])),
+    rpn_head=dict(in_channels=64, feat_channels=64, anchor_generator=dict(scales=[1.5, 4], strides=[8, 16])),
     roi_head=dict(
         bbox_roi_extractor=dict(
             type="mmrot_ops.PyramidRoIExtractor", out_channels=64, featmap_strides=[8, 16]
@@ -26,11 +27,13 @@ model = dict(
         bbox_head=dict(in_channels=64, fc_out_channels=256),
     ),
     train_cfg=dict(
-        rpn=dict(sampler=dict(num=128), allowed_border=-1),
+        rpn=dict(assigner=dict(assigner, min_pos_iou=0.15), sampler=dict(num=128), allowed_border=-1),
         rpn_proposal=dict(nms_pre=300, max_per_img=200),
-        rcnn=dict(sampler=dict(num=128)),
+        rcnn=dict(assigner=assigner, sampler=dict(num=64, pos_fraction=0.4)),
     ),
-    test_cfg=dict(rpn=dict(nms_pre=1000, max_per_img=500)),
+    test_cfg=dict(
+        rpn=dict(nms_pre=1000, max_per_img=500), rcnn=dict(score_thr=0.01, nms=dict(iou_threshold=0.3))
+    ),
 )
 
 train_pipeline = [
@@ -52,7 +55,7 @@ test_dataloader = val_dataloader
 val_evaluator = dict(_delete_=True, type="mmrot_ops.RotatedAPMetric")
 test_evaluator = val_evaluator
 
-train_cfg = dict(max_epochs=10, val_interval=2)
+train_cfg = dict(max_epochs=8, val_interval=4)
 optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=50),

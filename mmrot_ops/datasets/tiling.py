@@ -86,14 +86,14 @@ def cut_objects(corners: np.ndarray, window: Window) -> list[tuple[int, np.ndarr
     """
     start, end = np.array(window[:2]), np.array(window[2:])
     low, high = corners.min(axis=1), corners.max(axis=1)
-    frame = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]] * (end - start))
+    frame = (np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (end - start)).astype(np.float32)
     shown = []
     for i in np.flatnonzero(((high > start) & (low < end)).all(axis=1)).tolist():
         if (low[i] >= start).all() and (high[i] <= end).all():
             shown.append((i, corners[i], False))
             continue
         box = enclosing_box(corners[i])
-        area, part = cv2.intersectConvexConvex(np.float32(corners_of(box[None])[0] - start), frame)
+        area, part = cv2.intersectConvexConvex((corners_of(box[None])[0] - start).astype(np.float32), frame)
         if area < 1:
             continue
         cos, sin = np.cos(box[4]), np.sin(box[4])

@@ -35,6 +35,8 @@ def find(name: str | os.PathLike) -> Path:
 
 def load(name: str | os.PathLike, options: Mapping[str, Any] | None = None) -> Config:
     cfg = Config.fromfile(str(find(name)))
+    # The runner prints the config five times and once per checkpoint, and yapf takes half a second each time.
+    object.__setattr__(cfg, "_format_python_code", False)
     cfg.merge_from_dict(dict(options or {}))
     return cfg
 
@@ -107,6 +109,8 @@ def train_on_folder(
     dataset.pipeline = [loader if type_of(step) in _LOADERS else step for step in dataset.pipeline]
     if validates:
         score_on_folder(cfg, "val", val.root, classes)
+        if data is not None:  # For whoever uses the config that is saved in the work dir.
+            score_on_folder(cfg, "test", val.root, classes)
 
 
 def score_on_folder(cfg: Config, stage: str, root: Path, classes: Sequence[str]) -> None:

@@ -59,6 +59,7 @@ class Detector:
         self.model.to(device or get_device()).eval()
         steps = configs.dataset_of(cfg.test_dataloader).pipeline
         self._tiled = TiledModel(self.model, self.classes, steps, cfg.tiling)
+        self.tiling = self._tiled.tiling
 
     def __call__(
         self,

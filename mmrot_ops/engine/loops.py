@@ -42,7 +42,8 @@ class _SceneLoop(BaseLoop):
         fp16: bool = False,
     ) -> None:
         dataset = copy.deepcopy(dataset_of(ConfigDict(dataloader)))
-        steps, dataset.pipeline = dataset.pipeline, _LABELS_ONLY
+        steps = dataset.pipeline
+        dataset.update(pipeline=_LABELS_ONLY, serialize_data=False)
         labels = dict(dataset=dataset, sampler=dict(type="DefaultSampler", shuffle=False), num_workers=0)
         super().__init__(runner, labels, evaluator, fp16)
         self.tiled = TiledModel(runner.model, self.dataloader.dataset.metainfo["classes"], steps, tiling)

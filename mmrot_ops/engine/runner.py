@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine import dist
 from mmengine.config import Config
@@ -96,7 +97,7 @@ class Runner(StockRunner):
             for module in self.bare_model.modules():
                 if (
                     isinstance(getattr(module, "init_cfg", None), dict)
-                    and module.init_cfg["type"] == "Pretrained"
+                    and module.init_cfg.get("type") == "Pretrained"
                 ):
                     module.init_cfg = None
         with safe_loading(), checked_pretrained_weights(self.bare_model):
@@ -110,7 +111,7 @@ class Runner(StockRunner):
                     f"{filename}: holds no optimizer state to resume. To start a new run from its weights, "
                     f"use `--cfg-options load_from={filename}`"
                 )
-            _forget_curves(checkpoint)
+            _make_plain(checkpoint)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         fine_tuning = not self._resume and self._train_loop is not None
         load_weights(
@@ -153,13 +154,15 @@ class Runner(StockRunner):
     def call_hook(self, fn_name: str, **kwargs: Any) -> None:
         super().call_hook(fn_name, **kwargs)
         if fn_name == "before_save_checkpoint":
-            _forget_curves(kwargs["checkpoint"])
+            _make_plain(kwargs["checkpoint"])
 
 
-def _forget_curves(checkpoint: dict) -> None:
-    """The logged curves are pickled objects. Without them, a plain `torch.load` opens the file."""
+def _make_plain(checkpoint: dict) -> None:
+    """Drop the logged curves and unwrap numpy's numbers, so that a plain `torch.load` opens the file."""
     hub = checkpoint["message_hub"]
     hub["log_scalars"] = {}
+    for values in (hub["runtime_info"], checkpoint["meta"]):
+        values.update({key: value.item() for key, value in values.items() if isinstance(value, np.generic)})
     hub["resumed_keys"] = {
         key: kept for key, kept in hub["resumed_keys"].items() if key in hub["runtime_info"]
     }

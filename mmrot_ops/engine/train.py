@@ -53,7 +53,7 @@ def train(
             plan = _choose_folder(stack, cfg, work_dir, resume)
         dist.broadcast_object_list(plan)
         folder, resumed = plan
-        _configure(cfg, data or generated_data(cfg, folder), folder, resumed)
+        resumed_iter = _configure(cfg, data or generated_data(cfg, folder), folder, resumed)
         if dist.is_main_process():
             stack.callback(shutil.rmtree, folder / ".scenes", ignore_errors=True)
 
@@ -66,6 +66,8 @@ def train(
         if cfg.get("tiling") is not None:
             runner.logger.info(f"Tiling: {dict(cfg.tiling)}")
         runner.train()
+        if runner.val_loop is not None and runner.iter == resumed_iter:  # It had only its score left to get.
+            runner.val()
         if dist.is_main_process():
             _report(runner, folder)
     leave_ranks()
@@ -90,7 +92,7 @@ def _choose_folder(
 
 def generated_data(cfg: Config, folder: Path) -> Path | None:
     """Generate the scenes that the config asks for, if it does and they are not yet in `folder`."""
-    if not cfg.get("generated_data"):
+    if not cfg.get("generated_data") or configs.dataset_of(cfg.train_dataloader).get("data_root"):
         return None
     if dist.is_main_process() and not (folder / "data").exists():
         generate_folder(folder / "data", **cfg.generated_data)
@@ -98,7 +100,8 @@ def generated_data(cfg: Config, folder: Path) -> Path | None:
     return folder / "data"
 
 
-def _configure(cfg: Config, data: Path | None, folder: Path, resumed: Path | str | None) -> None:
+def _configure(cfg: Config, data: Path | None, folder: Path, resumed: Path | str | None) -> int:
+    """Fit the config to the run. Return the iteration that it starts from."""
     cfg.work_dir, cfg.resume = str(folder), resumed is not None
     checkpoint = None if resumed is None else read_checkpoint(resumed)
     if checkpoint is not None:
@@ -119,6 +122,7 @@ def _configure(cfg: Config, data: Path | None, folder: Path, resumed: Path | str
     cfg.custom_hooks = hooks + [
         hook for hook in needed if configs.type_of(hook) not in map(configs.type_of, hooks)
     ]
+    return 0 if checkpoint is None else checkpoint["meta"]["iter"]
 
 
 def _report(runner: Runner, folder: Path) -> None:

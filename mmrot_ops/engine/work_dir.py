@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import os
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,7 +53,12 @@ def claim(given: Path | None, default: Path, resume: bool) -> Iterator[Path]:
             elif not resume and any(folder.glob("*.pth")):
                 obstacle = "holds the checkpoints of an earlier run. Add `--resume` to go on with it"
             else:
-                yield folder.absolute()
+                try:
+                    yield folder.absolute()
+                finally:
+                    # A run that bad input stopped must not count as the newest.
+                    if given is None and os.listdir(folder) == [".lock"]:
+                        shutil.rmtree(folder)
                 return
     raise InputError(f"{folder}: {obstacle}, or choose another `--work-dir`")
 

@@ -83,7 +83,7 @@ def _closest_objects(detections: Boxes, objects: Boxes, classes: int) -> tuple[n
             np.arange(len(left)) + np.repeat(first[rows] + counts[rows] - counts[rows].cumsum(), counts[rows])
         ]
         pair = torch.from_numpy(detections.boxes[left]), torch.from_numpy(objects.boxes[right])
-        iou = overlap(*pair, aligned=True).numpy()
+        iou = overlap(*pair, aligned=True).float().numpy()
         np.maximum.at(best_iou, left, iou)
         winners = (iou == best_iou[left]) & (iou > 0)
         best[left[winners]] = len(objects.boxes)

@@ -1,0 +1,20 @@
+"""The quickstart with deformable pooling of its rotated RoIs."""
+
+_base_ = "quickstart.py"
+
+model = dict(
+    roi_head=dict(
+        bbox_roi_extractor=dict(
+            roi_layer=dict(
+                _delete_=True,
+                type="DeformRoIPoolPack",
+                output_size=7,
+                output_channels=64,
+                deform_fc_channels=128,
+                sampling_ratio=2,
+            )
+        )
+    )
+)
+
+train_cfg = dict(max_epochs=6, val_interval=3)
