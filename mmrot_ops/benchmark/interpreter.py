@@ -71,8 +71,9 @@ class Interpreter:
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a peer prints must not mix with the replies.
-    while sys.stdin.buffer.peek(1):
-        function, arguments = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        function, arguments = pickle.load(requests)
         reply: tuple[Any, Exception | None]
         try:
             reply = function(*arguments), None

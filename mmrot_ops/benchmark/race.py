@@ -122,9 +122,9 @@ class Race:
         ours = Clock(partial(self._time_here, call, self.threads), trial.seconds)
         floor = Clock(partial(self._time_here, partial(workload.floor, placed, trial.results), self.threads))
         alone = Clock(partial(self._time_here, call, 1)) if self.device == "cpu" else None
-        for _ in range(self.rounds):
-            for clock in filter(None, [ours, *(clock for _, clock in peers), alone, floor]):
-                clock.take_turn()
+        for contestant in [ours, *(clock for _, clock in peers), alone, floor] * self.rounds:
+            if contestant:
+                contestant.take_turn()
 
         for entry, clock in peers:
             if clock:
