@@ -108,6 +108,7 @@ class Race:
     def run(self, workload: Workload, with_peers: bool = True) -> Result:
         torch.manual_seed(0)
         torch.set_num_threads(self.threads)
+        torch.backends.cudnn.allow_tf32 = False  # The peers multiply in full float32.
         arguments = workload.make()
         upstream = self._upstream(workload, arguments)
         placed, placed_upstream = contender.place((arguments, upstream), self.device)
