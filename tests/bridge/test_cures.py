@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import multiprocessing
+import sys
 from pathlib import Path
 
 import mmcv.ops
@@ -69,8 +70,9 @@ def test_amp_trains_on_a_cpu():
     assert model.bias.item() == pytest.approx(before - 1)
 
 
-@pytest.mark.skipif(importlib.util.find_spec("mmcls") is not None, reason="mmcls is installed")
-def test_convnext_names_its_extra():
+def test_convnext_names_its_extra(monkeypatch):
+    for name in ("mmcls", "mmcls.models"):
+        monkeypatch.setitem(sys.modules, name, None)
     (config,) = Path(mmrotate.__file__).parent.glob(".mim/configs/convnext/*.py")
     with pytest.raises(ImportError, match=r"needs mmcls.*mmrot_ops\[convnext\]"):
         Config.fromfile(config)
@@ -123,3 +125,41 @@ def test_deform_conv_takes_a_batch_of_33():
 def test_nms_of_no_boxes(name, columns):
     dets, kept = getattr(mmcv.ops, name)(torch.zeros(0, columns), torch.zeros(0), 0.5)
     assert (dets.shape, kept.shape, kept.dtype) == ((0, columns + 1), (0,), torch.int64)
+
+
+def upright(kind, corners):
+    x1, y1, x2, y2 = torch.tensor(corners).float().unbind(1)
+    rotated = [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, torch.zeros_like(x1)]
+    forms = {"nms_rotated": rotated, "nms_quadri": [x1, y1, x2, y1, x2, y2, x1, y2]}
+    return torch.stack(forms.get(kind, [x1, y1, x2, y2]), 1)
+
+
+@pytest.mark.parametrize("kind", ["nms", "nms_rotated", "nms_quadri", "soft_nms"])
+class TestBatchedNms:
+    def kept(self, kind, corners, labels, **options):
+        boxes, scores = upright(kind, corners), torch.linspace(0.9, 0.5, len(labels))
+        options |= {"type": kind, "iou_threshold": 0.3} | ({"method": "naive"} if kind == "soft_nms" else {})
+        dets, kept = mmcv.ops.batched_nms(boxes, scores, torch.tensor(labels), options)
+        torch.testing.assert_close(dets, torch.cat([boxes, scores[:, None]], 1)[kept], equal_nan=True)
+        return kept.tolist()
+
+    def test_no_boxes(self, kind):
+        boxes = upright(kind, [[0, 0, 1, 1]])[:0]
+        dets, kept = mmcv.ops.batched_nms(
+            boxes, torch.zeros(0), torch.zeros(0), {"type": kind, "iou_threshold": 0}
+        )
+        assert (dets.shape, kept.shape, kept.dtype) == ((0, boxes.shape[1] + 1), (0,), torch.int64)
+
+    def test_negative_coordinates_do_not_mix_classes(self, kind):
+        shift = 16 if kind == "nms_rotated" else 11  # what mmcv adds to class 1
+        assert self.kept(kind, [[0, 0, 10, 10], [-shift, -shift, 10 - shift, 10 - shift]], [0, 1]) == [0, 1]
+
+    @pytest.mark.parametrize("far", [1e30, math.nan])
+    def test_one_wild_box_changes_no_other(self, kind, far):
+        corners = [[0, 0, 10, 10], [1, 0, 11, 10], [30, 0, 40, 10], [far] * 4]
+        assert self.kept(kind, corners, [1, 1, 1, 0]) == [0, 2, 3]
+
+    def test_options(self, kind):
+        corners = [[0, 0, 10, 10], [1, 0, 11, 10], [30, 0, 40, 10]]
+        assert self.kept(kind, corners, [0, 1, 1], class_agnostic=True) == [0, 2]
+        assert self.kept(kind, corners, [0, 1, 1], max_num=2, split_thr=2) == [0, 1]

@@ -27,15 +27,8 @@ def keep_points_on_their_device(module: Any) -> None:
 )
 def use_exact_iou(module: Any) -> None:
     from ... import ops
-    from ...ops._checks import check_tensor
 
-    @functools.wraps(module.diff_iou_rotated_2d)
-    def diff_iou_rotated_2d(box1: Any, box2: Any) -> Any:
-        check_tensor("box1", box1, ("B", "N", 5))
-        check_tensor("box2", box2, box1.shape)
-        return ops.box_iou_rotated(box1.flatten(0, 1), box2.flatten(0, 1), aligned=True).view(box1.shape[:2])
-
-    module.diff_iou_rotated_2d = diff_iou_rotated_2d
+    module.diff_iou_rotated_2d = ops.diff_iou_rotated_2d
 
 
 @cure("mmcv.ops.deform_conv", RELEASED, "deform_conv2d refuses a batch that im2col_step does not divide")
@@ -65,3 +58,34 @@ def return_empty_indices(module: Any) -> None:
 
     module.nms_rotated = accept_no_boxes(module.nms_rotated)
     module.nms_quadri = accept_no_boxes(module.nms_quadri)
+
+
+@cure(
+    "mmcv.ops.nms",
+    RELEASED,
+    "batched_nms fails on no boxes, and mixes classes up when a coordinate is negative, huge or NaN",
+)
+def suppress_by_label(module: Any) -> None:
+    from ... import ops
+
+    by_offsets = module.batched_nms
+
+    @functools.wraps(by_offsets)
+    def batched_nms(boxes: Any, scores: Any, idxs: Any, nms_cfg: Any, class_agnostic: bool = False) -> Any:
+        options = dict(nms_cfg or {})
+        kind = options.pop("type", "nms")
+        by_label = nms_cfg is not None and not options.pop("class_agnostic", class_agnostic)
+        if by_label and kind in ("nms", "nms_rotated", "nms_quadri"):
+            options.pop("split_thr", None)
+            max_num = options.pop("max_num", -1)
+            if "iou_thr" in options:  # mmcv's old name
+                options["iou_threshold"] = options.pop("iou_thr")
+            dets, kept = getattr(ops, kind)(boxes, scores, labels=idxs.long(), **options)
+            return (dets[:max_num], kept[:max_num]) if max_num > 0 else (dets, kept)
+        if boxes.shape[0] == 0:
+            return _nothing_kept(boxes)
+        if by_label:  # These two settings make mmcv run once for each label, with no offsets.
+            nms_cfg = {**nms_cfg, "class_agnostic": True, "split_thr": 0}
+        return by_offsets(boxes, scores, idxs, nms_cfg, class_agnostic)
+
+    module.batched_nms = batched_nms
