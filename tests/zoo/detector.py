@@ -43,7 +43,9 @@ def load_config(path):
             node["init_cfg"] = None
         # Random weights overflow without the zeroed residuals, and score nothing above a threshold.
         changes = {"zero_init_residual": True, "score_thr": 0.0, "nms_pre": 200, "max_per_img": 50, "num": 32}
-        changes |= dict.fromkeys(("scale", "size", "crop_size"), (SIDE, SIDE))
+        changes |= {
+            key: (SIDE, SIDE) for key in ("scale", "size", "crop_size") if type(node.get(key)) is tuple
+        }
         node.update({key: value for key, value in changes.items() if key in node})
     return cfg
 
