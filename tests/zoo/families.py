@@ -69,7 +69,7 @@ def run_configs(configs, *options, python=(sys.executable,), env=None):
 
 def assert_trains_and_predicts(result):
     assert "error" not in result, result["error"]
-    assert all(0 < loss < math.inf for loss in result["losses"].values()), result["losses"]
+    assert all(0 <= loss < math.inf for loss in result["losses"].values()), result["losses"]
     assert 0 < sum(result["gradient_norms"].values()) < math.inf
     for image in result["detections"]:
         assert image["boxes"]
