@@ -38,7 +38,8 @@ OPS = {
     "roi_align_rotated": {},
     "rotated_feature_align": {},
 }
-ENTRY = re.compile("|".join([*OPS, "convex_giou", "sigmoid_focal_loss", "softmax_focal_loss", "softnms"]))
+ENTRY = re.compile("|".join([*OPS, "convex_giou", "(modulated_)?deformable_", r"\w+_focal_loss", "softnms"]))
+CLASHING = ["BLOCK_DIM_X", "BLOCK_DIM_Y", "divideUP", "threadsPerBlock"]
 
 # All that those Python modules take from mmengine and from the rest of mmcv.
 STAND_INS = {
@@ -71,12 +72,10 @@ def stage(folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def _only_our_entries(source: Path, opening: str) -> str:
+def _only_our_entries(source: Path, statement: str) -> str:
     """The file without its registrations of other ops. The linker then drops what only they called."""
-    statement = re.compile(rf"^\s*{opening}(\w+).*?\);$", re.MULTILINE | re.DOTALL)
-    return statement.sub(
-        lambda found: found[0] if ENTRY.match(found[1]) else "", source.read_text(encoding="utf-8")
-    )
+    text = source.read_text(encoding="utf-8")
+    return re.sub(statement, lambda found: found[0] if ENTRY.match(found[1]) else "", text)
 
 
 def _toolkit_flags() -> tuple[list[str], list[str]]:
@@ -93,17 +92,19 @@ def build(folder: Path) -> None:
     if not csrc.is_dir():
         sys.exit(f"{folder} holds no sources. Run `stage` first, where mmcv-lite is installed.")
     kernels = {
-        op: f'#include "pytorch/cuda/{names.get("cuda", f"{op}_cuda.cu")}"\n' for op, names in OPS.items()
+        op: f'#include "pytorch/cuda/{names.get("cuda", op + "_cuda.cu")}"\n' for op, names in OPS.items()
     }
-    # Torch's headers take most of the time, so files are joined, except where their names clash.
-    apart = ["convex_iou", "min_area_polygons"]
-    units = {f"{op}.cu": kernels.pop(op) for op in apart}
-    units["kernels.cu"] = "".join(kernels.values())
+    # Torch's headers take most of the time, so the files are joined. These two share too many names for that.
+    units = {f"{op}.cu": kernels.pop(op) for op in ["convex_iou", "min_area_polygons"]}
+    units["kernels.cu"] = '#include "pytorch_cuda_helper.hpp"\n' + "".join(
+        "".join(f"#undef {name}\n#define {name} {name}_{op}\n" for name in CLASHING) + include
+        for op, include in kernels.items()
+    )
     units["entries.cpp"] = "".join(
         [
             *(f'#include "pytorch/{op}.cpp"\n' for op in OPS),
-            _only_our_entries(csrc / "pytorch/cuda/cudabind.cpp", r"REGISTER_DEVICE_IMPL\(\s*"),
-            _only_our_entries(csrc / "pytorch/pybind.cpp", r'm\.def\(\s*"'),
+            _only_our_entries(csrc / "pytorch/cuda/cudabind.cpp", r"REGISTER_DEVICE_IMPL\(\s*(\w+)[^)]*\);?"),
+            _only_our_entries(csrc / "pytorch/pybind.cpp", r'm\.def\(\s*"(\w+)[^;]*;'),
         ]
     )
     work.mkdir(exist_ok=True)
