@@ -11,12 +11,13 @@ import mmrotate
 import numpy as np
 import pytest
 import torch
-from mmengine import Config
+from mmdet.models import RPNHead, SingleRoIExtractor
+from mmengine import Config, ConfigDict, DefaultScope
 from mmengine.optim import AmpOptimWrapper
 from mmengine.structures import InstanceData
 from mmengine.visualization import Visualizer
 from mmrotate.evaluation import eval_rbbox_map
-from mmrotate.models import BCConvexGIoULoss, RotatedIoULoss, SASAssigner
+from mmrotate.models import BCConvexGIoULoss, RotatedIoULoss, RotatedSingleRoIExtractor, SASAssigner
 from mmrotate.structures import QuadriBoxes, qbox2rbox
 
 from mmrot_ops.bridge.cures import CURES
@@ -163,3 +164,34 @@ class TestBatchedNms:
         corners = [[0, 0, 10, 10], [1, 0, 11, 10], [30, 0, 40, 10]]
         assert self.kept(kind, corners, [0, 1, 1], class_agnostic=True) == [0, 2]
         assert self.kept(kind, corners, [0, 1, 1], max_num=2, split_thr=2) == [0, 1]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("extractor", "layer", "roi"),
+    [
+        (SingleRoIExtractor, "RoIAlign", [0, 4097.5, 1, 4098.5, 2]),
+        (RotatedSingleRoIExtractor, "RoIAlignRotated", [0, 4098, 2, 1, 1, 0.0]),
+    ],
+)
+def test_stock_extractors_do_not_round_rois(extractor, layer, roi, dtype):
+    features = [torch.zeros(1, 1, 4, 4200, dtype=dtype) for _ in range(2)]
+    features[0][..., 4097:4099] = 1
+    module = extractor({"type": layer, "output_size": 1}, 1, [1, 2])
+    pooled = module([level.requires_grad_() for level in features], torch.tensor([roi]))
+    pooled.sum().backward()
+    assert pooled.item() == 1
+    assert features[0].grad[..., 4097:4099].sum() == 1
+
+
+def test_dense_heads_keep_anchors_exact_under_bfloat16():
+    anchors = {"type": "mmdet.AnchorGenerator", "scales": [1], "ratios": [1], "strides": [6]}
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        head = RPNHead(1, feat_channels=1, anchor_generator=anchors)
+    torch.nn.init.zeros_(head.rpn_reg.weight)
+    torch.nn.init.zeros_(head.rpn_reg.bias)
+    cfg = ConfigDict(nms_pre=999, max_per_img=999, min_bbox_size=0, nms={"type": "nms", "iou_threshold": 0.5})
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = head([torch.ones(1, 1, 1, 170)])
+        (found,) = head.predict_by_feat(*outputs, batch_img_metas=[{"img_shape": (6, 1020)}], cfg=cfg)
+    assert sorted(found.bboxes[:, 2].tolist()) == list(range(3, 1020, 6))

@@ -3,7 +3,7 @@
 This loads in the middle of an upstream import, so a cure imports torch or OpenMMLab inside its function.
 """
 
-from . import mmcv, mmengine, mmrotate
+from . import mmcv, mmdet, mmengine, mmrotate
 from ._hook import CURES, Cure, find_cured_spec
 
-__all__ = ["CURES", "Cure", "find_cured_spec", "mmcv", "mmengine", "mmrotate"]
+__all__ = ["CURES", "Cure", "find_cured_spec", "mmcv", "mmdet", "mmengine", "mmrotate"]

@@ -21,16 +21,18 @@ class Cure:
     fault: str
     patch: Patch
     before: bool
+    needs_our_ext: bool
+    """Whether to leave the fault alone beside a compiled mmcv. That holds for all of mmcv's own."""
 
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
 
     def applies(self) -> bool:
-        """Whether the installed release has the fault. This imports the package."""
+        """Whether the cure is due with what is installed. This imports the package."""
         from packaging.specifiers import SpecifierSet
 
-        if self.package == "mmcv" and not supplies_ext():
+        if self.needs_our_ext and not supplies_ext():
             return False
         # Not from metadata: these packages are often run from a checkout, and mmcv has two names.
         version = importlib.import_module(f"{self.package}.version").__version__
@@ -43,11 +45,15 @@ class Cure:
 CURES: list[Cure] = []
 
 
-def cure(module: str, versions: str, fault: str, before: bool = False) -> Callable[[Patch], Patch]:
+def cure(
+    module: str, versions: str, fault: str, before: bool = False, needs_our_ext: bool = False
+) -> Callable[[Patch], Patch]:
     """Have the decorated function called with `module` just after its body runs, or just `before`."""
 
     def declare(patch: Patch) -> Patch:
-        CURES.append(Cure(module, versions, fault, patch, before))
+        CURES.append(
+            Cure(module, versions, fault, patch, before, needs_our_ext or module.startswith("mmcv."))
+        )
         return patch
 
     return declare

@@ -8,6 +8,7 @@ from typing import Any
 
 from ._calls import with_method
 from ._hook import cure
+from .mmdet import keep_rois_wide
 
 RELEASED = ">=1.0.0rc0,<=1.0.0rc1"
 
@@ -61,3 +62,13 @@ def take_what_a_level_has(module: Any) -> None:
         return tensor.topk(min(k, tensor.shape[dim]), dim, **kwargs)
 
     module.SASAssigner.assign = with_method(module.SASAssigner.assign, "topk", topk)
+
+
+@cure(
+    "mmrotate.models.roi_heads.roi_extractors.rotate_single_level_roi_extractor",
+    RELEASED,
+    "RotatedSingleRoIExtractor rounds RoIs to half precision along with the features",
+    needs_our_ext=True,
+)
+def keep_rotated_rois_wide(module: Any) -> None:
+    keep_rois_wide(module.RotatedSingleRoIExtractor)

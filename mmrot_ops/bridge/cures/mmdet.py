@@ -1,0 +1,59 @@
+"""Faults of mmdet."""
+
+import functools
+from typing import Any
+
+from ._calls import with_method
+from ._hook import cure
+
+RELEASED = ">=3.0.0rc0,<3.4"
+
+
+def _widen_bfloat16(head: Any, inputs: Any, outputs: Any) -> Any:
+    import torch
+
+    if type(outputs) in (list, tuple):
+        return type(outputs)(_widen_bfloat16(head, inputs, part) for part in outputs)
+    narrow = isinstance(outputs, torch.Tensor) and outputs.dtype == torch.bfloat16
+    return outputs.float() if narrow and torch.is_autocast_enabled(outputs.device.type) else outputs
+
+
+@cure(
+    "mmdet.models.dense_heads.base_dense_head",
+    RELEASED,
+    "under bfloat16 autocast, dense heads round their anchors and boxes to 4 pixels at x = 1000",
+)
+def predict_in_float32(module: Any) -> None:
+    init = module.BaseDenseHead.__init__
+
+    @functools.wraps(init)
+    def init_and_widen(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        # Each head makes its anchors in the dtype of its own outputs.
+        self.register_forward_hook(_widen_bfloat16)
+
+    module.BaseDenseHead.__init__ = init_and_widen
+
+
+def keep_rois_wide(extractor: Any) -> None:
+    import torch
+
+    forward = extractor.forward
+    unrounded = with_method(forward, "type_as", lambda rois, features: rois.float())
+
+    @functools.wraps(forward)
+    def forward_unrounded(self: Any, feats: Any, *args: Any, **kwargs: Any) -> Any:
+        half = feats[0].dtype in (torch.float16, torch.bfloat16)
+        return (unrounded if half else forward)(self, feats, *args, **kwargs)
+
+    extractor.forward = forward_unrounded
+
+
+@cure(
+    "mmdet.models.roi_heads.roi_extractors.single_level_roi_extractor",
+    RELEASED,
+    "SingleRoIExtractor rounds RoIs to half precision along with the features",
+    needs_our_ext=True,
+)
+def keep_horizontal_rois_wide(module: Any) -> None:
+    keep_rois_wide(module.SingleRoIExtractor)
