@@ -5,6 +5,7 @@ Each way has a process of its own, all of one interpreter, so that they share on
 
 import math
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ HEADING = [
     "in our ops",
 ]
 DISAGREE = "**losses disagree**"
-ALLOWANCE = 15  # seconds of timing, after which a way takes no more turns
+ALLOWANCE = 30  # seconds of timing, after which a way takes no more turns
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,10 @@ def _batch(scene: Scene) -> dict[str, Any]:
 
 
 def prepare(name: str, way: str, scene: Scene) -> None:
-    if way == WAYS[0]:
-        peers.require_compiled_mmcv()
-    else:
-        sys.meta_path.insert(0, bridge.ExtFinder)  # type: ignore[arg-type]
+    warnings.simplefilter("ignore", UserWarning)  # mmdet's deprecations would bury the table
     peers.admit_mmrotate()
+    if way != WAYS[0]:  # At the front, the bridge wins over a compiled mmcv.
+        sys.meta_path.insert(0, bridge.ExtFinder)  # type: ignore[arg-type]
     from mmengine.logging import MMLogger
     from mmengine.optim import OptimWrapper
 
@@ -142,8 +142,8 @@ def share_in_our_ops(job: str, device: str) -> float:
     )
 
 
-def _row(job: str, times: dict[str, list[float]], patience: float) -> list[str]:
-    best = {way: min(seconds) for way, seconds in times.items()}
+def _cells(best: dict[str, float], patience: float) -> list[str]:
+    """The three times and the two speed-ups."""
     cells = [
         "absent" if w not in best else f"> {patience:g}" if best[w] == math.inf else number(best[w])
         for w in WAYS
@@ -155,7 +155,24 @@ def _row(job: str, times: dict[str, list[float]], patience: float) -> list[str]:
             cells.append(
                 f"**{'> ' * (best[WAYS[0]] == math.inf)}{number(min(best[WAYS[0]], patience) / best[way])}×**"
             )
-    return [job, *cells]
+    return cells
+
+
+def _race(
+    job: str, processes: dict[str, Interpreter], scene: Scene, rounds: int, patience: float
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each way's best time, which is infinite if its process had to be ended, and its first outcome."""
+    times: dict[str, list[float]] = {way: [] for way in processes}
+    outcomes: dict[str, float] = {}
+    for way in [*processes] * rounds:
+        if sum(times[way]) < ALLOWANCE:
+            try:
+                seconds, outcome = processes[way].call(time_job, job, scene.device, timeout=patience)
+                outcomes.setdefault(way, outcome)
+                times[way].append(seconds)
+            except TimeoutError:
+                times[way] = [math.inf]
+    return {way: min(seconds) for way, seconds in times.items()}, outcomes
 
 
 def compare(
@@ -163,34 +180,27 @@ def compare(
 ) -> list[list[str]]:
     """One row of the table for each job."""
     rows = []
-    for job in JOBS:
-        with ExitStack() as stack:
-            processes = {}
-            for way in WAYS:
-                process = stack.enter_context(closing(start()))
-                try:
-                    process.call(prepare, name, way, scene)
-                    processes[way] = process
-                except ImportError as error:
-                    if way != WAYS[0]:
-                        raise
-                    print(f"{name}, {way}: {error}", file=sys.stderr)
-            times: dict[str, list[float]] = {way: [] for way in processes}
-            outcomes = {}
-            for _ in range(rounds):
-                for way in [way for way in processes if sum(times[way]) < ALLOWANCE]:
-                    try:
-                        seconds, outcomes[way] = processes[way].call(
-                            time_job, job, scene.device, timeout=patience
-                        )
-                    except TimeoutError:
-                        seconds = math.inf
-                    times[way].append(seconds)
-            timed_out = math.inf in times[WAYS[2]]
-            share = "" if timed_out else f"{processes[WAYS[2]].call(share_in_our_ops, job, scene.device):.1%}"
-        row = [DETECTORS[name].title, *_row(job, times, patience), share]
-        losses = [outcomes[way] for way in WAYS[:2] if way in outcomes and job == JOBS[0]]
-        if losses and not math.isclose(losses[0], losses[-1], rel_tol=0.02):
-            row[-3] = DISAGREE
-        rows.append(row)
+    with ExitStack() as stack:
+        processes = {way: stack.enter_context(closing(start())) for way in WAYS}
+        try:
+            processes[WAYS[0]].call(peers.require_compiled_mmcv)
+        except ImportError as error:
+            print(f"{name}, {WAYS[0]}: {error}", file=sys.stderr)
+            del processes[WAYS[0]]
+        unready = list(processes)
+        for job in JOBS:
+            for way in unready:
+                processes[way].call(prepare, name, way, scene)
+            best, outcomes = _race(job, processes, scene, rounds, patience)
+            unready = [way for way in best if best[way] == math.inf]
+            cells = _cells(best, patience)
+            losses = [outcomes[way] for way in WAYS[:2] if way in outcomes and job == JOBS[0]]
+            if losses and not math.isclose(losses[0], losses[-1], rel_tol=0.02):
+                cells[-2:] = DISAGREE, ""
+            share = (
+                ""
+                if WAYS[2] in unready
+                else f"{processes[WAYS[2]].call(share_in_our_ops, job, scene.device):.1%}"
+            )
+            rows.append([DETECTORS[name].title, job, *cells, share])
     return rows
