@@ -16,5 +16,10 @@ def empty_features(like: Tensor, shape: Sequence[int], channels_last: bool) -> T
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
 
 
+def as_features(values: Tensor, like: Tensor, channels_last: bool) -> Tensor:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return values.to(like.dtype).contiguous(memory_format=layout)
+
+
 def deterministic() -> bool:
     return torch.are_deterministic_algorithms_enabled()

@@ -1,5 +1,6 @@
 """What the greedy NMS ops share, whatever their shapes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,11 +8,11 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ._checks import FLOATS, INDICES, check_number, check_tensor
-from ._library import define
+from ._library import define, plain_form
 
 
-def define_nms(name: str, options: str = "") -> OpOverload:
-    """Declare an op that returns the indices of the survivors, by falling score."""
+def define_nms(name: str, form: Callable[..., Tensor], options: str = "") -> OpOverload:
+    """Declare an op that returns the indices of the survivors, by falling score, as `form` does."""
     op = define(
         f"{name}(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold{options}) -> Tensor"
     )
@@ -20,6 +21,7 @@ def define_nms(name: str, options: str = "") -> OpOverload:
     def _(boxes: Tensor, *rest: Any) -> Tensor:
         return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
+    plain_form(op)(form)
     return op
 
 

@@ -3,11 +3,18 @@
 import torch
 from torch import Tensor
 
+from .. import reference
 from ._box_pairs import checked_pair, define_differentiable
 from ._checks import check_choice
 
+
+def _plain(boxes1: Tensor, boxes2: Tensor, centred: bool, iof: bool, aligned: bool) -> Tensor:
+    fmt, mode = "cxcywh" if centred else "xyxy", "iof" if iof else "iou"
+    return reference.box_giou(boxes1, boxes2, fmt, mode, aligned).contiguous()
+
+
 _box_giou = define_differentiable(
-    "box_giou", "Tensor boxes1, Tensor boxes2, bool centred, bool iof, bool aligned"
+    "box_giou", "Tensor boxes1, Tensor boxes2, bool centred, bool iof, bool aligned", _plain
 )
 
 

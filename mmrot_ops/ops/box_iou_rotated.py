@@ -3,14 +3,19 @@
 import torch
 from torch import Tensor
 
+from .. import reference
 from ._box_pairs import checked_pair, define_differentiable
 from ._checks import check_choice
-from ._library import define
+from ._library import define, plain_form
 
 MODES = ("iou", "iof", "giou", "diou")  # in the kernels' order
 
 _pairwise = define("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool iof) -> Tensor")
-_aligned = define_differentiable("box_iou_rotated_aligned", "Tensor boxes1, Tensor boxes2, int mode")
+_aligned = define_differentiable(
+    "box_iou_rotated_aligned",
+    "Tensor boxes1, Tensor boxes2, int mode",
+    lambda boxes1, boxes2, mode: reference.box_iou_rotated(boxes1, boxes2, MODES[mode], aligned=True),
+)
 
 
 def box_iou_rotated(
@@ -59,3 +64,8 @@ def _(boxes1: Tensor, boxes2: Tensor, iof: bool) -> Tensor:
 @torch.library.register_fake(_aligned)
 def _(boxes1: Tensor, boxes2: Tensor, mode: int) -> Tensor:
     return boxes1.new_empty(boxes1.shape[0])
+
+
+@plain_form(_pairwise)
+def _(boxes1: Tensor, boxes2: Tensor, iof: bool) -> Tensor:
+    return reference.box_iou_rotated(boxes1, boxes2, MODES[iof])

@@ -5,8 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import reference
+from ..reference._loops import gradients
+from ..reference.chamfer_distance import distance
 from ._checks import check_tensor, coordinate_dtype
-from ._library import define
+from ._library import define, plain_form
 
 _forward = define("chamfer_distance(Tensor xyz1, Tensor xyz2) -> (Tensor, Tensor, Tensor, Tensor)")
 _backward = define(
@@ -51,3 +54,14 @@ def _gradient(ctx: Any, grad_dist1: Tensor, grad_dist2: Tensor, *_: Tensor) -> t
 
 
 torch.library.register_autograd(_forward, _gradient, setup_context=_save)
+plain_form(_forward)(reference.chamfer_distance)
+
+
+@plain_form(_backward)
+def _(
+    grad_dist1: Tensor, grad_dist2: Tensor, xyz1: Tensor, xyz2: Tensor, idx1: Tensor, idx2: Tensor
+) -> tuple[Tensor, ...]:
+    def distances(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return distance(a, b, idx1), distance(b, a, idx2)
+
+    return tuple(grad.contiguous() for grad in gradients(distances, [xyz1, xyz2], [grad_dist1, grad_dist2]))

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..reference._loops import gradients
+from ..reference.deform_conv import convolve
 from . import _columns
 from ._checks import check_int, check_number, check_pair, check_tensor, coordinate_dtype
-from ._features import deterministic, empty_features, is_channels_last
-from ._library import define
+from ._features import as_features, deterministic, empty_features, is_channels_last
+from ._library import define, plain_form
 from .feature_align import boxes_per_pixel
 
 Pair = int | Sequence[int]
@@ -185,8 +187,21 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple:
     wanted = ctx.needs_input_grad[:4]
-    gradients = conv_backward(grad, *ctx.saved_tensors, *ctx.options, wanted, deterministic())
-    return *(g if want else None for g, want in zip(gradients, wanted, strict=True)), *[None] * 5
+    found = conv_backward(grad, *ctx.saved_tensors, *ctx.options, wanted, deterministic())
+    return *(g if want else None for g, want in zip(found, wanted, strict=True)), *[None] * 5
 
 
 torch.library.register_autograd(conv, _backward, setup_context=_save)
+
+
+@plain_form(conv)
+def _plain(input: Tensor, *rest: Any) -> Tensor:
+    return as_features(convolve(input, *rest[:-1]), input, channels_last=rest[-1])
+
+
+@plain_form(conv_backward)
+def _(grad: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    *arguments, wanted, _ = rest
+    found = gradients(_plain, arguments, grad, wanted)
+    grad_input = as_features(found[0], grad, channels_last=arguments[-1]) if wanted[0] else grad.new_empty(0)
+    return grad_input, *(grad.new_empty(0) if g is None else g.contiguous() for g in found[1:])

@@ -5,9 +5,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from .. import reference
+from ..reference._loops import gradients
 from ._checks import check_choice, check_number, check_tensor, coordinate_dtype
-from ._features import deterministic, empty_features, is_channels_last
-from ._library import define
+from ._features import as_features, deterministic, empty_features, is_channels_last
+from ._library import define, plain_form
 
 _BOXES = "Tensor boxes, float scale, bool corners, bool y_first, bool channels_last"
 align = define(f"feature_align(Tensor features, {_BOXES}) -> Tensor")
@@ -66,3 +68,20 @@ def _backward(ctx: Any, grad: Tensor) -> tuple:
 
 
 torch.library.register_autograd(align, _backward, setup_context=_save)
+
+
+@plain_form(align)
+def _plain(
+    features: Tensor, boxes: Tensor, scale: float, corners: bool, y_first: bool, channels_last: bool
+) -> Tensor:
+    aligned = reference.rotated_feature_align(
+        features, boxes, scale, 5 if corners else 1, "yx" if y_first else "xy"
+    )
+    return as_features(aligned, features, channels_last)
+
+
+@plain_form(align_backward)
+def _(grad: Tensor, *rest: Any) -> Tensor:
+    # The op is linear, so its gradient is the same at any features.
+    found = gradients(lambda features: _plain(features, *rest[:-1]), [torch.zeros_like(grad)], grad)
+    return as_features(found[0], grad, channels_last=rest[-2])

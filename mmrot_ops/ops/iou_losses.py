@@ -4,15 +4,29 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from .. import reference
 from ._box_pairs import checked_pair, define_differentiable
 from ._checks import check_choice, check_number, check_tensor
 from .box_iou_rotated import MODES
 
 REDUCTIONS = ("none", "sum", "mean")  # in the kernels' order
 
+
+def _plain_giou(
+    pred: Tensor, target: Tensor, weight: Tensor | None, eps: float, scale: float, reduction: int
+) -> Tensor:
+    return reference.giou_loss(pred, target, weight, REDUCTIONS[reduction], scale, eps)
+
+
+def _plain_rotated(
+    pred: Tensor, target: Tensor, weight: Tensor | None, mode: int, scale: float, reduction: int
+) -> Tensor:
+    return reference.rotated_iou_loss(pred, target, weight, REDUCTIONS[reduction], scale, MODES[mode])
+
+
 _ARGUMENTS = "Tensor pred, Tensor target, Tensor? weight, {}, float scale, int reduction"
-_giou_loss = define_differentiable("giou_loss", _ARGUMENTS.format("float eps"))
-_rotated_iou_loss = define_differentiable("rotated_iou_loss", _ARGUMENTS.format("int mode"))
+_giou_loss = define_differentiable("giou_loss", _ARGUMENTS.format("float eps"), _plain_giou)
+_rotated_iou_loss = define_differentiable("rotated_iou_loss", _ARGUMENTS.format("int mode"), _plain_rotated)
 
 
 def giou_loss(
@@ -92,7 +106,7 @@ def _loss(
     losses = op(pred, target, None, option, scale, 0) * (weight if per_box else weight.mean(1))
     if reduction == "none":
         return losses
-    return losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1)
+    return losses.sum() / (torch.sym_max(losses.shape[0], 1) if reduction == "mean" else 1)
 
 
 @torch.library.register_fake(_giou_loss)

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..reference.max_iou_assign import match
 from ._checks import check_number, check_tensor, coordinate_dtype
-from ._library import define
+from ._library import define, plain_form
 
 # csrc/max_iou_assign/max_iou_assign.h describes the five results.
 _match = define(
@@ -104,3 +105,6 @@ def _(priors: Tensor, boxes: Tensor, *options: Any) -> tuple[Tensor, ...]:
         priors.new_empty(box_count),
         priors.new_empty(box_count, dtype=torch.int64),
     )
+
+
+plain_form(_match)(match)

@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
+from ..reference.nms import horizontal_survivors, rotated_survivors
 from ._checks import check_choice, check_int, check_number
 from ._suppression import check_nms, define_nms, detections, survivors
 from .box_iou_rotated import reverse_angles
 
-_nms = define_nms("nms", ", bool inclusive")
-_nms_rotated = define_nms("nms_rotated")
+_nms = define_nms("nms", horizontal_survivors, ", bool inclusive")
+_nms_rotated = define_nms("nms_rotated", rotated_survivors)
 
 
 def nms(

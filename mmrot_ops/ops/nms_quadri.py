@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
+from ..reference.nms_quadri import quadri_survivors
 from ._suppression import check_nms, define_nms, detections, survivors
 
-_nms_quadri = define_nms("nms_quadri")
+_nms_quadri = define_nms("nms_quadri", quadri_survivors)
 
 
 def nms_quadri(

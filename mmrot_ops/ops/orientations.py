@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..reference import roi_pool as reference
 from ._checks import check_int, coordinate_dtype
-from ._features import empty_features
-from ._library import define
+from ._features import as_features, empty_features
+from ._library import define, plain_form
 
 turn = define(
     "turn_orientations(Tensor pooled, Tensor angles, int orientations, bool transpose, bool channels_last) "
@@ -36,3 +37,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple:
 
 
 torch.library.register_autograd(turn, _backward, setup_context=_save)
+
+
+@plain_form(turn)
+def _(pooled: Tensor, angles: Tensor, orientations: int, transpose: bool, channels_last: bool) -> Tensor:
+    return as_features(
+        reference.turn_orientations(pooled, angles, orientations, transpose), pooled, channels_last
+    )

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from .. import reference
 from ._checks import check_choice, check_tensor, coordinate_dtype
-from ._library import define
+from ._library import define, plain_form
 
 _box_iou_quadri = define("box_iou_quadri(Tensor bboxes1, Tensor bboxes2, bool iof, bool aligned) -> Tensor")
 _convex_iou = define("convex_iou(Tensor pointsets, Tensor polygons) -> Tensor")
@@ -113,3 +114,14 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
 @torch.library.register_fake(_points_in_polygons)
 def _(points: Tensor, polygons: Tensor) -> Tensor:
     return points.new_empty(points.shape[0], polygons.shape[0])
+
+
+@plain_form(_box_iou_quadri)
+def _(bboxes1: Tensor, bboxes2: Tensor, iof: bool, aligned: bool) -> Tensor:
+    return reference.box_iou_quadri(bboxes1, bboxes2, "iof" if iof else "iou", aligned)
+
+
+plain_form(_convex_iou)(reference.convex_iou)
+plain_form(_convex_giou)(reference.convex_giou)
+plain_form(_min_area_polygons)(reference.min_area_polygons)
+plain_form(_points_in_polygons)(reference.points_in_polygons)

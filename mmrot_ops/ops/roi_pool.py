@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from ..reference import roi_pool as reference
+from ..reference._loops import gradients
 from ..reference.roi_pool import MAX_SAMPLES_PER_SIDE
 from ._checks import (
     INDICES,
@@ -17,8 +19,8 @@ from ._checks import (
     check_tensor,
     coordinate_dtype,
 )
-from ._features import deterministic, empty_features, is_channels_last
-from ._library import define
+from ._features import as_features, deterministic, empty_features, is_channels_last
+from ._library import define, plain_form
 from .orientations import turn_orientations
 
 MAX_LEVELS = 8
@@ -272,13 +274,45 @@ def _save(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, Tensor]) -> No
 def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple:
     argmax, rois, levels, offset, *features = ctx.saved_tensors
     arguments = (rois, levels, offset, *ctx.options)
-    gradients = list(tree_map(lambda _: None, ctx.needs_input_grad))
+    found = list(tree_map(lambda _: None, ctx.needs_input_grad))
     if any(ctx.needs_input_grad[0]):
-        gradients[0] = pool_backward(grad, ctx.shapes, argmax, *arguments, ctx.channels_last, deterministic())
+        found[0] = pool_backward(grad, ctx.shapes, argmax, *arguments, ctx.channels_last, deterministic())
     if ctx.needs_input_grad[3]:
-        gradients[3] = offset_backward(grad, features, *arguments)
-    return tuple(gradients)
+        found[3] = offset_backward(grad, features, *arguments)
+    return tuple(found)
 
 
 torch.library.register_autograd(pool, _backward, setup_context=_save)
 torch.library.register_autograd(pool_max, _backward, setup_context=_save)
+
+
+@plain_form(pool)
+def _(features: list[Tensor], *rest: Any) -> Tensor:
+    return as_features(reference.pool(features, *rest[:-1])[0], features[0], channels_last=rest[-1])
+
+
+@plain_form(pool_max)
+def _(features: list[Tensor], *rest: Any) -> tuple[Tensor, Tensor]:
+    pooled, x, y = reference.pool(features, *rest[:-1], pool_mode="max")  # type: ignore[misc]
+    return as_features(pooled, features[0], channels_last=rest[-1]), torch.stack([x, y], -1).contiguous()
+
+
+@plain_form(pool_backward)
+def _(grad: Tensor, shapes: list[int], argmax: Tensor | None, *rest: Any) -> list[Tensor]:
+    rois, levels, _, _, scales, sampling_ratio, aligned, _, _, channels_last, _ = rest
+
+    def pooled(*features: Tensor) -> Tensor:
+        if argmax is None:
+            return reference.pool(features, *rest[:-2])[0]
+        return reference.pool_at(features, argmax, rois, levels, scales, sampling_ratio, aligned)
+
+    # Pooling is linear, so its gradient is the same at any features.
+    zeros = [rois.new_zeros(shapes[i : i + 4]) for i in range(0, len(shapes), 4)]
+    return [as_features(found, grad, channels_last) for found in gradients(pooled, zeros, grad)]
+
+
+@plain_form(offset_backward)
+def _(grad: Tensor, features: list[Tensor], rois: Tensor, levels: Any, offset: Tensor, *rest: Any) -> Tensor:
+    maps = [level.detach() for level in features]
+    found = gradients(lambda offset: reference.pool(maps, rois, levels, offset, *rest)[0], [offset], grad)
+    return found[0].contiguous()

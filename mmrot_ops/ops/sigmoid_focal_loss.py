@@ -5,8 +5,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from .. import reference
+from ..reference._loops import gradients
 from ._checks import INDICES, check_choice, check_number, check_tensor, coordinate_dtype
-from ._library import define
+from ._library import define, plain_form
 
 _ARGUMENTS = "Tensor input, Tensor target, Tensor? weight, float gamma, float alpha"
 _forward = define(f"sigmoid_focal_loss({_ARGUMENTS}) -> Tensor")
@@ -70,3 +72,15 @@ def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None, None]:
 
 
 torch.library.register_autograd(_forward, _gradient, setup_context=_save)
+
+
+@plain_form(_forward)
+def _plain(input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float) -> Tensor:
+    return reference.sigmoid_focal_loss(
+        input.to(coordinate_dtype(input)), target, gamma, alpha, weight, "none"
+    )
+
+
+@plain_form(_backward)
+def _(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
+    return gradients(lambda input: _plain(input, *rest), [input], grad)[0]

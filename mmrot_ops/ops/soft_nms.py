@@ -5,8 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..reference.soft_nms import lowered as plain_soft_nms
 from ._checks import check_choice, check_number, check_tensor, coordinate_dtype
-from ._library import define
+from ._library import define, plain_form
 
 Method = Literal["naive", "linear", "gaussian"]
 METHODS: tuple[Method, ...] = ("naive", "linear", "gaussian")
@@ -57,3 +58,16 @@ def soft_nms(
 def _(boxes: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     kept = torch.library.get_ctx().new_dynamic_size()
     return boxes.new_empty(kept), boxes.new_empty(kept, dtype=torch.int64)
+
+
+@plain_form(_soft_nms)
+def _(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: int,
+    offset: int,
+) -> tuple[Tensor, Tensor]:
+    return plain_soft_nms(boxes, scores, iou_threshold, sigma, min_score, METHODS[method], offset)

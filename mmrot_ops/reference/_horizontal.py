@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
+PAIR_COST = 8
+
 
 def intersection(a: Tensor, b: Tensor, offset: int = 0) -> Tensor:
     sides = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2]) + offset).relu()
     return sides[..., 0] * sides[..., 1]
 
 
-def overlaps(boxes1: Tensor, boxes2: Tensor, iof: bool = False, offset: int = 0, eps: float = 0.0) -> Tensor:
-    """(N, M) overlaps, in which the denominator is at least `eps` and a box of no finite area gets 0."""
-    a, b = boxes1[:, None], boxes2[None]
+def overlap(a: Tensor, b: Tensor, iof: bool = False, offset: int = 0, eps: float = 0.0) -> Tensor:
+    """The denominator is at least `eps`, and a box of no finite area gets 0."""
     shared, area_a, area_b = (
         intersection(a, b, offset),
         intersection(a, a, offset),

@@ -1,21 +1,70 @@
-"""Greedy NMS on a matrix of overlaps."""
+"""Greedy NMS, one block of boxes at a time."""
 
 import torch
 from torch import Tensor
 
+from ._loops import fold, is_traced, runs, with_zero_row
+from ._pairs import Measure, measure_where, meet
 
-def survivors(ious: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None) -> Tensor:
-    """The indices, by falling score, of the boxes that no earlier survivor overlaps above the threshold."""
-    order = scores.argsort(descending=True, stable=True)
-    clash = ious > iou_threshold
-    if labels is not None:
-        clash = clash & (labels[:, None] == labels)
-    clash = clash[order][:, order].triu(1)
-    # After k rounds the first k verdicts are final, and the only fixed point is the greedy result.
-    kept = torch.ones_like(order, dtype=torch.bool)
+BLOCK = 128
+
+
+def survivors(
+    measure: Measure,
+    figures: Tensor,
+    bounds: Tensor,
+    cost: int,
+    scores: Tensor,
+    labels: Tensor | None,
+    iou_threshold: float,
+) -> Tensor:
+    """The indices, by falling score, of the figures that no earlier survivor overlaps above the threshold."""
+
+    def settle(alive: Tensor, block: Tensor, figures: Tensor, bounds: Tensor, labels: Tensor) -> list[Tensor]:
+        """Decide a block, all before it being decided, and let its survivors suppress what follows."""
+        later = torch.arange(alive.shape[0], device=alive.device) > block[-1]
+        rest = (alive & later & (labels == labels[block[-1:]])).nonzero()[:, 0]
+        both = torch.cat([block, rest])
+        rivals = alive[block, None] & alive[both] & (block[:, None] < both)
+        rivals = rivals & (labels[block, None] == labels[both]) & meet(bounds[block], bounds[both])
+        clash = measure_where(rivals, measure, figures[block], figures[both], cost) > iou_threshold
+        kept = _greedy(clash.index_select(1, torch.arange(BLOCK, device=alive.device)))
+        return [alive.scatter(0, both, alive[both] & ~(clash & kept[:, None]).any(0))]
+
+    count = figures.shape[0]
+    # NaN comes first, wherever a device would sort it.
+    by_score = order(-scores.nan_to_num(torch.inf))
+    labels = torch.zeros_like(by_score) if labels is None else labels[by_score]
+    by_label = order(labels)  # Then a block has rivals only in itself and among its last label.
+    visits = by_score[by_label]
+    # A last row that is never alive fills up the last block.
+    alive = with_zero_row(torch.ones_like(visits, dtype=torch.bool))
+    blocks = runs(count, BLOCK, figures.device).clamp(max=count)
+    shared = [with_zero_row(t) for t in (figures[visits], bounds[visits], labels[by_label])]
+    (alive,) = fold(settle, [alive], blocks, shared)
+    return by_score[alive[order(by_label)].nonzero()[:, 0]]
+
+
+def order(keys: Tensor) -> Tensor:
+    """The indices that sort `keys`, with ties in their input order."""
+    if is_traced(keys):  # ONNX's TopK is stable, but the exporter does not translate a stable sort.
+        return keys.topk(keys.shape[0], largest=False).indices
+    return keys.argsort(stable=True)
+
+
+def _greedy(clash: Tensor) -> Tensor:
+    """Which boxes survive, if box i suppresses a later box j where `clash[i, j]`."""
+
+    def step(kept: Tensor, box: Tensor, clash: Tensor) -> list[Tensor]:
+        return [kept & ~(kept[box] & clash[box][0])]
+
+    kept = torch.ones_like(clash[0])
+    if is_traced(clash):
+        return fold(step, [kept], runs(BLOCK, 1, clash.device), [clash])[0]
+    # Fewer launches than a turn for each box: after k rounds the first k verdicts are final.
     while not torch.equal(kept, again := ~(clash & kept[:, None]).any(0)):
         kept = again
-    return order[kept]
+    return kept
 
 
 def detections(boxes: Tensor, scores: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._horizontal import intersection
+from ._horizontal import PAIR_COST, intersection
+from ._loops import in_pieces
 
 
 def box_giou(
@@ -11,7 +12,13 @@ def box_giou(
 ) -> Tensor:
     if fmt == "cxcywh":
         boxes1, boxes2 = _corners(boxes1), _corners(boxes2)
-    return giou(boxes1 if aligned else boxes1[:, None], boxes2, mode == "iof", eps=0.0)
+    if aligned:
+        return giou(boxes1, boxes2, mode == "iof", eps=0.0)
+
+    def of_rows(a: Tensor, b: Tensor) -> Tensor:
+        return giou(a[:, None], b, mode == "iof", eps=0.0)
+
+    return in_pieces(of_rows, [boxes1], [boxes2], PAIR_COST * boxes2.shape[0])
 
 
 def giou(a: Tensor, b: Tensor, iof: bool, eps: float) -> Tensor:

@@ -1,17 +1,38 @@
-"""Overlap of rotated boxes, by clipping one outline to the other box. Leading dimensions broadcast."""
+"""Overlap of rotated boxes, by clipping one outline to the other box."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ._loops import in_pieces
+from ._pairs import all_pairs
 from .box_giou import ratio
+
+PAIR_COST, HULL_COST = 128, 512
 
 
 def box_iou_rotated(
     boxes1: Tensor, boxes2: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
 ) -> Tensor:
-    a, b = (boxes1, boxes2) if aligned else (boxes1.detach()[:, None], boxes2.detach()[None])
+    measure = partial(overlap, mode=mode, clockwise=clockwise)
+    if aligned:
+        return in_pieces(measure, [boxes1, boxes2], [], HULL_COST if mode == "giou" else PAIR_COST)
+    boxes1, boxes2 = boxes1.detach(), boxes2.detach()
+    return all_pairs(measure, boxes1, bounds(boxes1), boxes2, bounds(boxes2), PAIR_COST)
+
+
+def bounds(boxes: Tensor) -> Tensor:
+    """A horizontal box around each, with a margin for rounding."""
+    x, y, width, height, angle = boxes.unbind(1)
+    cos, sin = angle.cos().abs() + 1e-3, angle.sin().abs() + 1e-3
+    dx, dy = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return torch.stack([x - dx, y - dy, x + dx, y + dy], 1)
+
+
+def overlap(a: Tensor, b: Tensor, mode: str = "iou", clockwise: bool = True) -> Tensor:
+    """Row by row."""
     finite = a.isfinite().all(-1) & b.isfinite().all(-1)
     (centre_a, size_a, angle_a), (centre_b, size_b, angle_b) = _parts(a, clockwise), _parts(b, clockwise)
     offset = centre_b - centre_a
@@ -23,7 +44,7 @@ def box_iou_rotated(
     shared = _area(_clipped(_clipped(outline_b, size_a / 2, 0), size_a / 2, 1))
     apart = _beside(outline_b, size_a / 2) | _beside(outline_a, size_b / 2) | (area_a == 0) | (area_b == 0)
     shared = torch.where(apart, 0, shared)
-    whole = area_a.expand_as(shared) if mode == "iof" else area_a + area_b - shared
+    whole = area_a if mode == "iof" else area_a + area_b - shared
     value = ratio(shared, whole)
     value = value + (value.clamp(0, 1) - value).detach()  # rounding must not cost the gradient
 
@@ -50,13 +71,19 @@ def _rotated(points: Tensor, angle: Tensor) -> Tensor:
 
 
 def _corners(centre: Tensor, size: Tensor, angle: Tensor) -> Tensor:
-    square = size.new_tensor([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
-    return centre[..., None, :] + _rotated(square * size[..., None, :], angle[..., None])
+    x, y = (size / 2).unbind(-1)
+    upright = torch.stack([torch.stack([-x, x, x, -x], -1), torch.stack([-y, -y, y, y], -1)], -1)
+    return centre[..., None, :] + _rotated(upright, angle[..., None])
+
+
+def following(outline: Tensor) -> Tensor:
+    """The next corner of each in (..., corners, 2). ONNX's form of `roll` fails on empty tensors."""
+    return torch.cat([outline[..., 1:, :], outline[..., :1, :]], -2)
 
 
 def _area(outline: Tensor) -> Tensor:
-    following = outline.roll(-1, -2)
-    return (outline[..., 0] * following[..., 1] - outline[..., 1] * following[..., 0]).sum(-1) / 2
+    after = following(outline)
+    return (outline[..., 0] * after[..., 1] - outline[..., 1] * after[..., 0]).sum(-1) / 2
 
 
 def _beside(outline: Tensor, limits: Tensor) -> Tensor:
@@ -66,7 +93,7 @@ def _beside(outline: Tensor, limits: Tensor) -> Tensor:
 
 def _clipped(outline: Tensor, limits: Tensor, axis: int) -> Tensor:
     """The outline pressed into a band. Each edge gives its start and where it crosses the band's borders."""
-    step = outline.roll(-1, -2) - outline
+    step = following(outline) - outline
     limit, start, rise = limits[..., None, None, axis], outline[..., axis, None], step[..., axis, None]
     to_borders = torch.cat([-limit - start, limit - start], dim=-1) * torch.where(rise < 0, -1, 1)
     to_borders = torch.where(rise < 0, to_borders.flip(-1), to_borders)

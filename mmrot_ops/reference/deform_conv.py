@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .sampling import like, pixel_table, rotate, sample
+from ._loops import in_pieces
+from .sampling import like, pixel_maps, pixel_table, rotate, sample
 
 Pair = int | Sequence[int]
 
@@ -38,48 +39,60 @@ def modulated_deform_conv2d(
     deform_groups: int = 1,
 ) -> Tensor:
     stride, padding, dilation = ((v, v) if isinstance(v, int) else v for v in (stride, padding, dilation))
-    taps = weight.shape[2:]
-    dtype = torch.promote_types(input.dtype, torch.float32)
-    dy, dx = offset.to(dtype).unflatten(1, (deform_groups, *taps, 2)).unbind(4)
+    kernel, size = weight.shape[2:], offset.shape[2:]
 
-    def regular(axis: int) -> Tensor:
-        """(tap, output pixel) -> input pixel."""
-        tap = torch.arange(taps[axis], device=input.device)[:, None]
-        pixel = torch.arange(offset.shape[2 + axis], device=input.device)
-        return (pixel * stride[axis] - padding[axis] + tap * dilation[axis]).to(dtype)
+    def by_pixel(field: Tensor, *values: int) -> Tensor:
+        rows = field.to(torch.promote_types(input.dtype, torch.float32)).permute(0, 2, 3, 1).flatten(0, 2)
+        return rows.unflatten(1, (deform_groups, kernel[0] * kernel[1], *values))
 
-    y, x = regular(0)[:, None, :, None] + dy, regular(1)[None, :, None, :] + dx
-    mask = None if mask is None else mask.to(dtype).unflatten(1, (deform_groups, *taps))
-    output = _convolve(input, weight, y, x, mask, groups)
+    geometry = [*kernel, *stride, *padding, *dilation, *size]
+    mask = None if mask is None else by_pixel(mask)
+    output = convolve(input, weight, by_pixel(offset, 2).flip(3), mask, None, 1.0, geometry, groups)
     return like(output if bias is None else output + bias[:, None, None], input)
 
 
 def oriented_align_conv(input: Tensor, boxes: Tensor, weight: Tensor, stride: float) -> Tensor:
-    n, _, h, w = input.shape
-    boxes = boxes.detach().to(torch.promote_types(input.dtype, torch.float32)).reshape(n, 1, 1, 1, h, w, 5)
-    cx, cy, width, height = (boxes[..., :4] / stride).unbind(-1)
-    v, u = (
-        (torch.arange(k, device=input.device).to(boxes.dtype) - (k - 1) / 2) / k for k in weight.shape[2:]
-    )
-    dx, dy = rotate(u[:, None, None] * width, v[:, None, None, None] * height, boxes[..., 4])
-    return like(_convolve(input, weight, cy + dy, cx + dx, None, 1), input)
+    boxes = boxes.detach().to(torch.promote_types(input.dtype, torch.float32)).reshape(-1, 5)
+    geometry = [*weight.shape[2:], 1, 1, 0, 0, 1, 1, *input.shape[2:]]
+    return like(convolve(input, weight, None, None, boxes, stride, geometry, 1), input)
 
 
-def _convolve(
-    input: Tensor, weight: Tensor, y: Tensor, x: Tensor, mask: Tensor | None, groups: int
+def convolve(
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor | None,
+    mask: Tensor | None,
+    boxes: Tensor | None,
+    box_stride: float,
+    geometry: list[int],
+    groups: int,
 ) -> Tensor:
-    """`y`, `x` and `mask` are (N, offset groups, kh, kw, Ho, Wo). One tap at a time, to save memory."""
+    """The arguments are those of the op `deform_conv`, which has a row of offsets or a box for each pixel."""
     n, c, h, w = input.shape
-    deform_groups = y.shape[1]
-    table = pixel_table(input.reshape(n * deform_groups, c // deform_groups, h, w))
-    first = torch.arange(n * deform_groups, device=input.device).reshape(n, deform_groups, 1, 1) * (h * w)
-    output = table.new_zeros(())
-    for i in range(weight.shape[2]):
-        for j in range(weight.shape[3]):
-            values = sample(table, first, h, w, y[:, :, i, j], x[:, :, i, j], clamp=False)
-            if mask is not None:
-                values = values * mask[:, :, i, j, :, :, None]
-            shifted = values.permute(0, 1, 4, 2, 3).flatten(1, 2)
-            tap = weight[:, :, i : i + 1, j : j + 1].to(table.dtype)
-            output = output + torch.nn.functional.conv2d(shifted, tap, groups=groups)
-    return output
+    (outputs, _, kh, kw), (rows, columns) = weight.shape, geometry[-2:]
+    tap = torch.arange(kh * kw, device=input.device)
+    if offset is not None:
+        stride, padding, dilation = geometry[2:4], geometry[4:6], geometry[6:8]
+        pixel = torch.arange(n * rows * columns, device=input.device)[:, None, None]
+        y = pixel // columns % rows * stride[0] - padding[0] + tap // kw * dilation[0] + offset[..., 1]
+        x = pixel % columns * stride[1] - padding[1] + tap % kw * dilation[1] + offset[..., 0]
+    else:
+        assert boxes is not None
+        cx, cy, width, height = (boxes[:, None, None, :4] / box_stride).unbind(3)
+        v, u = ((i.to(boxes.dtype) - (k - 1) / 2) / k for i, k in ((tap // kw, kh), (tap % kw, kw)))
+        dx, dy = rotate(u * width, v * height, boxes[:, 4, None, None])
+        y, x = cy + dy, cx + dx
+
+    def of_pixels(y: Tensor, x: Tensor, mask: Tensor, maps: Tensor, table: Tensor, filters: Tensor) -> Tensor:
+        """`y`, `x` and `mask` are (pixels, offset groups, taps). Each offset group is a map of its own."""
+        first, height, width = maps[:, None, None].unbind(3)
+        first = first * y.shape[1] + torch.arange(y.shape[1], device=y.device)[:, None] * height * width
+        values = sample(table, first, height, width, y, x, clamp=False) * mask[..., None]
+        by_group = values.transpose(1, 2).flatten(2).unflatten(2, (filters.shape[0], -1)).permute(2, 0, 1, 3)
+        return (by_group.flatten(2) @ filters).transpose(0, 1).flatten(1)
+
+    table = pixel_table(input.reshape(n * y.shape[1], c // y.shape[1], h, w))
+    filters = weight.to(table.dtype).unflatten(0, (groups, -1)).permute(0, 3, 4, 2, 1).flatten(1, 3)
+    fields = [y, x, torch.ones_like(y) if mask is None else mask, pixel_maps(input, rows, columns)]
+    output = in_pieces(of_pixels, fields, [table, filters], kh * kw * c)
+    return output.reshape(n, rows, columns, outputs).permute(0, 3, 1, 2)

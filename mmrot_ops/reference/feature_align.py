@@ -3,22 +3,27 @@
 import torch
 from torch import Tensor
 
-from .sampling import like, pixel_table, rotate, sample
+from ._loops import in_pieces
+from .sampling import like, pixel_maps, pixel_table, rotate, sample
 
 
 def rotated_feature_align(
     features: Tensor, boxes: Tensor, spatial_scale: float = 1 / 8, points: int = 1, box_order: str = "xy"
 ) -> Tensor:
+    def at_boxes(boxes: Tensor, maps: Tensor, table: Tensor) -> Tensor:
+        cx, cy, width, height = (boxes[:, :4] * spatial_scale).unbind(1)
+        if box_order == "yx":
+            cx, cy = cy, cx
+        zero = torch.zeros_like(cx)
+        u = torch.stack([zero, -width, width, -width, width][:points]) / 2
+        v = torch.stack([zero, -height, -height, height, height][:points]) / 2
+        dx, dy = rotate(u, v, boxes[:, 4])
+        x = torch.where(boxes.isfinite().all(1), cx + dx, torch.nan)
+        first, rows, columns = maps.unbind(1)
+        return sample(table, first, rows, columns, cy + dy, x, clamp=True).sum(0)
+
     n, c, h, w = features.shape
     table = pixel_table(features)
-    boxes = boxes.detach().to(table.dtype).reshape(n, h, w, 5)
-    cx, cy, width, height = (boxes[..., :4] * spatial_scale).unbind(-1)
-    if box_order == "yx":
-        cx, cy = cy, cx
-    first = torch.arange(n, device=features.device)[:, None, None] * (h * w)
-    finite = torch.isfinite(boxes).all(-1, keepdim=True)
-    total = table.reshape(n, h, w, c)
-    for u, v in [(0, 0), (-0.5, -0.5), (0.5, -0.5), (-0.5, 0.5), (0.5, 0.5)][:points]:
-        dx, dy = rotate(u * width, v * height, boxes[..., 4])
-        total = total + torch.where(finite, sample(table, first, h, w, cy + dy, cx + dx, clamp=True), 0)
-    return like(total.permute(0, 3, 1, 2), features)
+    rows = [boxes.detach().to(table.dtype).reshape(n * h * w, 5), pixel_maps(features, h, w)]
+    total = table[1:] + in_pieces(at_boxes, rows, [table], points * (c + 8))
+    return like(total.reshape(n, h, w, c).permute(0, 3, 1, 2), features)

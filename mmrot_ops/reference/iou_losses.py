@@ -1,5 +1,6 @@
 """Losses of the form 1 - overlap."""
 
+import torch
 from torch import Tensor
 
 from .box_giou import giou
@@ -33,4 +34,4 @@ def _reduced(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
         losses = losses * (weight if weight.dim() == 1 else weight.mean(1))
     if reduction == "none":
         return losses
-    return losses.sum() / (max(len(losses), 1) if reduction == "mean" else 1)
+    return losses.sum() / (torch.sym_max(losses.shape[0], 1) if reduction == "mean" else 1)

@@ -1,10 +1,13 @@
 """Greedy non-maximum suppression of horizontal and rotated boxes."""
 
+from functools import partial
+
+import torch
 from torch import Tensor
 
-from ._horizontal import overlaps
+from . import _horizontal
 from ._suppression import detections, survivors
-from .box_iou_rotated import box_iou_rotated
+from .box_iou_rotated import PAIR_COST, bounds, overlap
 
 
 def nms(
@@ -16,18 +19,33 @@ def nms(
     max_num: int = -1,
     labels: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    ious = overlaps(boxes, boxes, offset=offset)
     if score_threshold > 0:
-        good = scores > score_threshold
-        kept = survivors(ious * good[:, None], scores, iou_threshold, labels)
-        kept = kept[good[kept]]
+        good = (scores > score_threshold).nonzero()[:, 0]
+        labels = None if labels is None else labels[good]
+        kept = good[horizontal_survivors(boxes.detach()[good], scores[good], labels, iou_threshold, offset)]
     else:
-        kept = survivors(ious, scores, iou_threshold, labels)
+        kept = horizontal_survivors(boxes.detach(), scores, labels, iou_threshold, offset)
     return detections(boxes, scores, kept[:max_num] if max_num > 0 else kept)
 
 
 def nms_rotated(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None, clockwise: bool = True
 ) -> tuple[Tensor, Tensor]:
-    ious = box_iou_rotated(dets, dets, clockwise=clockwise)
-    return detections(dets, scores, survivors(ious, scores, iou_threshold, labels))
+    return detections(
+        dets, scores, rotated_survivors(dets.detach(), scores, labels, iou_threshold, clockwise)
+    )
+
+
+def horizontal_survivors(
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float, offset: int
+) -> Tensor:
+    measure = partial(_horizontal.overlap, offset=int(offset))
+    outer = torch.cat([boxes[:, :2], boxes[:, 2:] + int(offset)], 1)
+    return survivors(measure, boxes, outer, _horizontal.PAIR_COST, scores, labels, iou_threshold)
+
+
+def rotated_survivors(
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float, clockwise: bool = True
+) -> Tensor:
+    measure = partial(overlap, clockwise=clockwise)
+    return survivors(measure, boxes, bounds(boxes), PAIR_COST, scores, labels, iou_threshold)

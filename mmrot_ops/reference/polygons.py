@@ -1,12 +1,16 @@
 """Quadrilaterals and point sets. An outline is (..., corners, 2), and may repeat corners."""
 
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ._loops import gradients, in_pieces
+from ._pairs import all_pairs
+from .box_iou_rotated import following
+
 _MAX_COORDINATE = 1e150
-_PAIRS_AT_ONCE = 1 << 14
+QUAD_COST, _SET_COST = 256, 1024
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:
@@ -18,17 +22,17 @@ def _ratio(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _is_usable(rows: Tensor) -> Tensor:
-    return (rows.abs() < _MAX_COORDINATE).all(-1, keepdim=True)
+    return (rows.abs() < min(_MAX_COORDINATE, torch.finfo(rows.dtype).max)).all(-1, keepdim=True)
 
 
-def _points(rows: Tensor) -> Tensor:
+def points_of(rows: Tensor) -> Tensor:
     """A row that is not usable becomes one point."""
-    return torch.where(_is_usable(rows), rows, 0).unflatten(-1, (-1, 2))
+    return torch.where(_is_usable(rows), rows, 0).unflatten(-1, (rows.shape[-1] // 2, 2))
 
 
 def _signed_area(outline: Tensor) -> Tensor:
     outline = outline - outline[..., :1, :]
-    return _cross(outline, outline.roll(-1, -2)).sum(-1) / 2
+    return _cross(outline, following(outline)).sum(-1) / 2
 
 
 def _pick(points: Tensor, rank: Tensor, tie_break: Tensor) -> Tensor:
@@ -67,7 +71,7 @@ def _triangles(quad: Tensor) -> Tensor:
         return diagonal_inside[..., None, None], halves, crossed[..., None, None], lobes
 
     inside, halves, crossed, lobes = cut(quad)
-    other_inside, other_halves, _, other_lobes = cut(quad.roll(-1, -2))
+    other_inside, other_halves, _, other_lobes = cut(following(quad))
     lobes = torch.where(crossed, lobes, other_lobes)
     triangles = torch.where(inside, halves, torch.where(other_inside, other_halves, lobes)).unflatten(
         -2, (2, 3)
@@ -76,7 +80,7 @@ def _triangles(quad: Tensor) -> Tensor:
 
 
 def _beyond_an_edge(convex: Tensor, points: Tensor) -> Tensor:
-    edges = (convex.roll(-1, -2) - convex)[..., None, :]
+    edges = (following(convex) - convex)[..., None, :]
     sides = _cross(edges, points[..., None, :, :] - convex[..., None, :])
     return ((sides <= 0) & (edges != 0).any(-1)).all(-1).any(-1)
 
@@ -89,9 +93,9 @@ def _clipped_area(convex: Tensor, triangle: Tensor) -> Tensor:
         start = triangle[..., i, None, :]
         side = triangle[..., (i + 1) % 3, None, :] - start
         depth = _cross(side, outline - start)[..., None]
-        next_depth = depth.roll(-1, -2)
+        next_depth = following(depth)
         kept = torch.where(depth >= 0, outline, start)
-        crossing = outline + (outline.roll(-1, -2) - outline) * _ratio(depth, depth - next_depth)
+        crossing = outline + (following(outline) - outline) * _ratio(depth, depth - next_depth)
         second = torch.where((depth >= 0) != (next_depth >= 0), crossing, kept)
         outline = torch.stack([kept, second], -2).flatten(-3, -2)
     return torch.where(apart | (_signed_area(triangle) <= 0), 0, _signed_area(outline))
@@ -104,53 +108,63 @@ def _areas(pieces: Tensor, triangles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return common, first, first + second - common
 
 
-def _overlap(pieces: Tensor, triangles: Tensor, mode: str = "iou") -> Tensor:
-    common, first, union = _areas(pieces, triangles)
-    return _ratio(common, first if mode == "iof" else union).nan_to_num(0).clamp(0, 1)
+def overlap(first: Tensor, quads: Tensor, mode: str = "iou") -> Tensor:
+    """Row by row. `first` holds quadrilaterals or hulls."""
+    first, quads = first - quads[:, :1], quads - quads[:, :1]  # Scene coordinates would eat the mantissa.
+    pieces = _triangles(first) if first.shape[1] == 4 else first[:, None]
+    common, area, union = _areas(pieces, _triangles(quads))
+    return _ratio(common, area if mode == "iof" else union).nan_to_num(0).clamp(0, 1)
 
 
-def _pairwise(measure: Callable[[Tensor, Tensor], Tensor], rows: Tensor, columns: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():  # A loop over the rows would fix their number.
-        return measure(rows[:, None], columns[None])
-    parts = rows.split(_PAIRS_AT_ONCE // (len(columns) + 1) + 1)
-    return torch.cat([measure(part[:, None], columns[None]) for part in parts])
+def bounds(outlines: Tensor) -> Tensor:
+    return torch.cat([outlines.amin(1), outlines.amax(1)], 1)
 
 
 def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
-    first, second = _triangles(_points(bboxes1.detach())), _triangles(_points(bboxes2.detach()))
+    first, second, measure = (
+        points_of(bboxes1.detach()),
+        points_of(bboxes2.detach()),
+        partial(overlap, mode=mode),
+    )
     if aligned:
-        return _overlap(first, second, mode)
-    return _pairwise(lambda a, b: _overlap(a, b, mode), first, second)
+        return in_pieces(measure, [first, second], [], QUAD_COST)
+    return all_pairs(measure, first, bounds(first), second, bounds(second), QUAD_COST)
 
 
 def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
-    hulls = _hull(_points(pointsets.detach()))[:, None]
-    return _pairwise(_overlap, hulls, _triangles(_points(polygons.detach())))
+    hulls, quads = _hull(points_of(pointsets.detach())), points_of(polygons.detach())
+    return all_pairs(overlap, hulls, bounds(hulls), quads, bounds(quads), _SET_COST)
 
 
 def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
+    def giou(pointsets: Tensor) -> Tensor:
+        return in_pieces(_giou, [pointsets, polygons.detach()], [], _SET_COST)
+
+    value = giou(pointsets)
+    return value, gradients(giou, [pointsets], torch.ones_like(value))[0].nan_to_num(0)
+
+
+def _giou(pointsets: Tensor, polygons: Tensor) -> Tensor:
     usable = _is_usable(pointsets) & _is_usable(polygons)
-    quads = _points(torch.where(usable, polygons.detach(), 0))
-
-    def giou(rows: Tensor) -> Tensor:
-        points = _points(torch.where(usable, rows, 0))
-        common, _, union = _areas(_hull(points)[:, None], _triangles(quads))
-        enclosing = _signed_area(_hull(torch.cat([quads, points], 1)))
-        return (_ratio(common, union) - _ratio(enclosing - union, enclosing)).nan_to_num(0)
-
-    value, pull_back = torch.func.vjp(giou, pointsets)[:2]
-    return value, pull_back(torch.ones_like(value))[0].detach().nan_to_num(0)
+    points, quads = points_of(torch.where(usable, pointsets, 0)), points_of(torch.where(usable, polygons, 0))
+    points, quads = points - quads[:, :1], quads - quads[:, :1]
+    common, _, union = _areas(_hull(points)[:, None], _triangles(quads))
+    enclosing = _signed_area(_hull(torch.cat([quads, points], 1)))
+    return (_ratio(common, union) - _ratio(enclosing - union, enclosing)).nan_to_num(0)
 
 
 def min_area_polygons(pointsets: Tensor) -> Tensor:
+    return in_pieces(_least_rectangle, [points_of(pointsets.detach())], [], 2 * _SET_COST)
+
+
+def _least_rectangle(points: Tensor) -> Tensor:
     """Tries the direction between every two points, which includes the hull's edges."""
-    points = _points(pointsets.detach())
     offsets = points - points[:, :1]
     dx, dy = (points[:, :, None] - points[:, None]).flatten(1, 2).unbind(-1)
     turn = (dx.sign() * dy.sign() < 0) | (dx == 0)
     axes = torch.stack([torch.where(turn, dy, dx), torch.where(turn, dx, dy)], -1).abs()
     length = axes.norm(dim=-1, keepdim=True)
-    axes = torch.where(length > 0, axes / length, axes.new_tensor([1, 0]))[:, :, None]
+    axes = torch.where(length > 0, axes / length, 1 - torch.arange(2, device=axes.device))[:, :, None]
     u, v = (axes * offsets[:, None]).sum(-1), _cross(axes, offsets[:, None])
     u_min, u_max, v_min, v_max = u.amin(-1), u.amax(-1), v.amin(-1), v.amax(-1)
     u, v = torch.stack([u_max, u_min, u_min, u_max], -1), torch.stack([v_min, v_min, v_max, v_max], -1)
@@ -161,12 +175,14 @@ def min_area_polygons(pointsets: Tensor) -> Tensor:
 
 
 def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
-    def inside(point: Tensor, a: Tensor) -> Tensor:
-        b = a.roll(-1, -2)
+    def inside(points: Tensor, a: Tensor) -> Tensor:
+        point = points[:, None, None]
+        b = following(a)
         side = _cross(b - a, point - a)
         rising = b[..., 1] > point[..., 1]
         crossings = ((a[..., 1] > point[..., 1]) != rising) & torch.where(rising, side > 0, side < 0)
         on_outline = (side == 0) & (((a - point) * (b - point)).sum(-1) <= 0)
         return (crossings.sum(-1) % 2 == 1) & ~on_outline.any(-1)
 
-    return (_pairwise(inside, points[:, None], _points(polygons)) & _is_usable(points)).to(points.dtype)
+    found = in_pieces(inside, [points], [points_of(polygons)], 8 * polygons.shape[0])
+    return (found & _is_usable(points)).to(points.dtype)

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from ._loops import fold, in_pieces, is_traced, piece_length, runs
+from ._suppression import order
 from .sampling import like, pixel_table, rotate, sample
 
 MAX_SAMPLES_PER_SIDE = 2048
@@ -82,68 +85,179 @@ def pyramid_roi_align(
     pool_mode: str = "avg",
     num_orientations: int = 0,
 ) -> Tensor:
-    table = torch.cat([pixel_table(level) for level in features])
-    rois = rois.detach().to(table.dtype)
-    image = rois[:, 0].long()
-    levels = torch.zeros_like(image) if levels is None else levels
-    valid = torch.isfinite(rois).all(1) & (image >= 0) & (image < features[0].shape[0])
-    first, height, width, scale, start = image * 0, image * 0, image * 0, torch.zeros_like(rois[:, 0]), 0
-    for index, level in enumerate(features):
-        here, (n, _, h, w) = valid & (levels == index), level.shape
-        first, height, width = first + here * (start + image * h * w), height + here * h, width + here * w
-        scale = scale + here.to(scale.dtype) * spatial_scales[index]
-        start = start + n * h * w
-
-    # From here on the axes are: RoI, bin row, bin column, sample row, sample column.
-    def per_roi(*values: Tensor) -> list[Tensor]:
-        return [value[:, None, None, None, None] for value in values]
-
-    cx, cy, w, h, angle = per_roi(*_boxes(torch.where(valid[:, None], rois, 0), scale, aligned))
-    rows, columns = (output_size, output_size) if isinstance(output_size, int) else output_size
-    ty, used_rows = _fractions(h, rows, sampling_ratio)
-    tx, used_columns = _fractions(w, columns, sampling_ratio)
-    tx, used_columns = tx.transpose(1, 2).transpose(3, 4), used_columns.transpose(3, 4)
-    if offset is not None:
-        shift = gamma * offset.to(table.dtype)[..., None, None]
-        tx, ty = tx + shift[:, 0], ty + shift[:, 1]
-    dx, dy = rotate((tx - 0.5) * w, (ty - 0.5) * h, angle if clockwise else -angle)
-    first, height, width = per_roi(first, height, width)
-    values = sample(table, first, height, width, cy + dy, cx + dx, clamp=True).flatten(3, 4)
-    used = (used_rows & used_columns).flatten(3, 4)[..., None]
-    if pool_mode == "max":
-        pooled = torch.where(used.any(3), torch.where(used, values, -math.inf).max(3).values, 0)
-    else:
-        pooled = torch.where(used, values, 0).sum(3) / used.sum(3).clamp(min=1)
-    pooled = pooled.permute(0, 3, 1, 2)
+    size = (output_size, output_size) if isinstance(output_size, int) else output_size
+    offset = None if offset is None else offset.permute(0, 2, 3, 1)
+    placement = (levels, offset, size, spatial_scales, sampling_ratio, aligned, clockwise, gamma)
+    pooled = pool(features, rois.detach(), *placement, pool_mode=pool_mode)[0]
     if num_orientations:
         pooled = turn_orientations(pooled, rois[:, 5], num_orientations)
     return like(pooled, features[0])
 
 
-def _boxes(rois: Tensor, scale: Tensor, aligned: bool) -> tuple[Tensor, ...]:
-    """cx, cy, w, h and angle on the feature map."""
-    rotated = rois.shape[1] == 6
-    place = rois[:, 1:3] * scale[:, None] - (0.5 if aligned else 0.0)
-    size = (rois[:, 3:5] if rotated else rois[:, 3:5] - rois[:, 1:3]) * scale[:, None]
-    size = size if aligned else size.clamp(min=1)
-    centre = place if rotated else place + size / 2
-    return *centre.unbind(1), *size.unbind(1), rois[:, 5] if rotated else torch.zeros_like(scale)
+def pool(
+    features: Sequence[Tensor],
+    rois: Tensor,
+    levels: Tensor | None,
+    offset: Tensor | None,
+    size: Sequence[int],
+    scales: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+    gamma: float,
+    pool_mode: str = "avg",
+) -> list[Tensor]:
+    """The pooled (K, C, *size) and, for "max", the x and the y of each. `offset` is (K, *size, 2)."""
+    table = pixel_table(*features)
+    maps, boxes, grids = _place(
+        features, rois.to(table.dtype), levels, size, scales, sampling_ratio, aligned, clockwise
+    )
+    shifts = boxes.new_zeros(boxes.shape[0], *size, 2) if offset is None else gamma * offset.to(table.dtype)
+    rows, cost = [maps, boxes, grids, shifts], size[0] * size[1] * (table.shape[1] + 8)
 
+    def pool_rows(rows: list[Tensor], samples: int, fixed: bool) -> Sequence[Tensor]:
+        run = min(samples, piece_length(cost, table))
+        function = partial(
+            _pool_bins, run=run, samples=samples if fixed else None, average=pool_mode == "avg"
+        )
+        pooled = in_pieces(function, rows, [table], run * cost)
+        return [pooled] if isinstance(pooled, Tensor) else pooled
 
-def _fractions(side: Tensor, bins: int, sampling_ratio: int) -> tuple[Tensor, Tensor]:
-    """How far along the side each sample lies, (K, bins, 1, samples, 1), and which samples a RoI has."""
     if sampling_ratio > 0:
-        count, most = torch.full_like(side, sampling_ratio), sampling_ratio
+        results = pool_rows(rows, sampling_ratio**2, True)
     else:
-        count = (side / bins).ceil().clamp(0, MAX_SAMPLES_PER_SIDE // bins)
-        most = torch.sym_int(torch.cat([count.flatten(), count.new_ones(1)]).max().long().item())
-        torch._check(most >= 1)
-    index = torch.arange(most, device=side.device).to(side.dtype)[:, None]
-    bin = torch.arange(bins, device=side.device).to(side.dtype)[:, None, None, None]
-    return (bin + (index + 0.5) / count.clamp(min=1)) / bins, index < count
+        groups = _by_work(grids[:, 0] * grids[:, 1])
+        parts = [pool_rows([tensor[index] for tensor in rows], samples, False) for index, samples in groups]
+        back = order(torch.cat([index for index, _ in groups]))
+        results = [torch.cat(tensors)[back] for tensors in zip(*parts, strict=True)]
+    return [result.permute(0, 3, 1, 2) for result in results]
 
 
-def turn_orientations(pooled: Tensor, angles: Tensor, orientations: int) -> Tensor:
+def pool_at(
+    features: Sequence[Tensor],
+    argmax: Tensor,
+    rois: Tensor,
+    levels: Tensor | None,
+    scales: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    """Max pooling, given the x and y of each maximum as (K, C, rows, columns, 2)."""
+
+    def of_rois(maps: Tensor, argmax: Tensor, table: Tensor) -> Tensor:
+        first, height, width = maps[:, None, None, None].unbind(4)
+        first = (
+            first * argmax.shape[1]
+            + torch.arange(argmax.shape[1], device=maps.device)[:, None, None] * height * width
+        )
+        return sample(table, first, height, width, argmax[..., 1], argmax[..., 0], clamp=True)[..., 0]
+
+    table = pixel_table(*(level.flatten(0, 1)[:, None] for level in features))  # a map for each channel
+    maps, _, grids = _place(features, rois, levels, argmax.shape[2:4], scales, sampling_ratio, aligned, True)
+    maps = maps * (grids > 0).all(1, keepdim=True)
+    return in_pieces(of_rois, [maps, argmax], [table], 4 * math.prod(argmax.shape[1:]))
+
+
+def _place(
+    features: Sequence[Tensor],
+    rois: Tensor,
+    levels: Tensor | None,
+    size: Sequence[int],
+    scales: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each RoI's map (first pixel, height, width), its box there, and a bin's rows and columns of samples."""
+    valid = rois.isfinite().all(1) & (rois[:, 0] > -1) & (rois[:, 0] < features[0].shape[0])
+    rois = torch.where(valid[:, None], rois, 0)
+    image = rois[:, 0].long()
+    levels = torch.zeros_like(image) if levels is None else levels
+    first, height, width, scale, start = image * 0, image * 0, image * 0, torch.zeros_like(rois[:, :1]), 0
+    for index, level in enumerate(features):
+        here, (n, _, h, w) = (valid & (levels == index)).long(), level.shape
+        first, height, width = first + here * (start + image * h * w), height + here * h, width + here * w
+        scale = scale + here[:, None].to(scale.dtype) * scales[index]
+        start = start + n * h * w
+
+    rotated = rois.shape[1] == 6
+    place = rois[:, 1:3] * scale - (0.5 if aligned else 0.0)
+    sides = (rois[:, 3:5] if rotated else rois[:, 3:5] - rois[:, 1:3]) * scale
+    sides = sides if aligned else sides.clamp(min=1)
+    angle = rois[:, 5:] if rotated else torch.zeros_like(scale)
+    boxes = torch.cat([place if rotated else place + sides / 2, sides, angle if clockwise else -angle], 1)
+    counts = [
+        (side / bins).nan_to_num(0).ceil().clamp(0, MAX_SAMPLES_PER_SIDE // bins).long()
+        for side, bins in ((sides[:, 1], size[0]), (sides[:, 0], size[1]))
+    ]
+    grids = torch.stack([image * 0 + sampling_ratio] * 2 if sampling_ratio > 0 else counts, 1)
+    return torch.stack([first, height, width], 1), boxes, grids
+
+
+def _by_work(samples: Tensor) -> list[tuple[Tensor, int]]:
+    """The RoIs in groups, each with the samples to take at once, so that small ones wait for no large one."""
+    if is_traced(samples):
+        return [(order(samples), 2)]
+    powers = samples.clamp(min=1).float().log2().ceil().long()
+    return [((powers == power).nonzero()[:, 0], 2**power) for power in set(powers.tolist()) or {0}]
+
+
+def _pool_bins(
+    maps: Tensor,
+    boxes: Tensor,
+    grids: Tensor,
+    shifts: Tensor,
+    table: Tensor,
+    run: int,
+    samples: int | None,
+    average: bool,
+) -> Tensor | tuple[Tensor, ...]:
+    """Go through each bin's `samples` in runs. Results are (K, rows, columns, C)."""
+    counts = (grids[:, 0] * grids[:, 1])[:, None, None, None]
+    most = samples or torch.cat([counts.flatten(), counts.new_ones(1)]).max().item()
+    numbers, shared = runs(most, run, table.device), [maps, boxes, grids, shifts, table]  # type: ignore[arg-type]
+    zeros = table.new_zeros(*shifts.shape[:3], table.shape[1])
+    if average:
+        return fold(_add_samples, [zeros], numbers, shared)[0] / counts.clamp(min=1)
+    return tuple(fold(_keep_largest, [zeros, zeros - 1, zeros - 1], numbers, shared))
+
+
+def _add_samples(total: Tensor, *arguments: Tensor) -> list[Tensor]:
+    return [total + _samples(*arguments)[0].sum(0)]
+
+
+def _keep_largest(
+    best: Tensor, best_x: Tensor, best_y: Tensor, numbers: Tensor, *rest: Tensor
+) -> list[Tensor]:
+    values, used, x, y = _samples(numbers, *rest)
+    largest, which = torch.where(used[..., None], values, -math.inf).max(0, keepdim=True)
+    x, y = (place.detach()[..., None].expand_as(values).gather(0, which)[0] for place in (x, y))
+    better = used[0, ..., None] & ((largest[0] > best) | (numbers[:1] == 0))
+    return [torch.where(better, new, old) for new, old in ((largest[0], best), (x, best_x), (y, best_y))]
+
+
+def _samples(
+    numbers: Tensor, maps: Tensor, boxes: Tensor, grids: Tensor, shifts: Tensor, table: Tensor
+) -> tuple[Tensor, ...]:
+    """These samples of each bin, whether a RoI has them, and their x and y, by (sample, RoI, *bin)."""
+    first, height, width = maps[:, None, None].unbind(3)
+    cx, cy, w, h, angle = boxes[:, None, None].unbind(3)
+    rows, columns = grids[:, None, None].unbind(3)
+    number = numbers[:, None, None, None]
+    used, rows, columns = number < rows * columns, rows.clamp(min=1), columns.clamp(min=1)
+
+    def fraction(index: Tensor, count: Tensor, bins: int, *shape: int) -> Tensor:
+        bin = torch.arange(bins, device=index.device).view(bins, *shape)
+        return (bin + (index.to(w.dtype) + 0.5) / count) / bins
+
+    ty = fraction(number // columns, rows, shifts.shape[1], 1) + shifts[..., 1]
+    tx = fraction(number % columns, columns, shifts.shape[2]) + shifts[..., 0]
+    dx, dy = rotate((tx - 0.5) * w, (ty - 0.5) * h, angle)
+    x, y = cx + dx, cy + dy
+    return sample(table, first, height, width, y, torch.where(used, x, torch.nan), clamp=True), used, x, y
+
+
+def turn_orientations(pooled: Tensor, angles: Tensor, orientations: int, transpose: bool = False) -> Tensor:
     turns = (
         angles.detach().to(torch.promote_types(pooled.dtype, torch.float32)) * orientations / (2 * math.pi)
     )
@@ -151,9 +265,13 @@ def turn_orientations(pooled: Tensor, angles: Tensor, orientations: int) -> Tens
     whole = turns.floor()
     channel = torch.arange(pooled.shape[1], device=pooled.device)[:, None, None]
     back = (whole % orientations).long()
+    sign = -1 if transpose else 1
     taps = [
         pooled.gather(
-            1, (channel - channel % orientations + (channel - back + tap) % orientations).expand_as(pooled)
+            1,
+            (channel - channel % orientations + (channel + sign * (tap - back)) % orientations).expand_as(
+                pooled
+            ),
         )
         for tap in (0, 1)
     ]

@@ -4,16 +4,24 @@ import torch
 from torch import Tensor
 
 
-def pixel_table(features: Tensor) -> Tensor:
-    """(N, C, H, W) as (N·H·W, C), in float32 at least."""
-    rows = features.permute(0, 2, 3, 1).flatten(0, 2)
-    return rows.to(torch.promote_types(rows.dtype, torch.float32))
+def pixel_table(*maps: Tensor) -> Tensor:
+    """The pixels of (N, C, H, W) maps as rows, in float32 at least, after a row of zeros for all outside."""
+    rows = [features.permute(0, 2, 3, 1).flatten(0, 2) for features in maps]
+    table = torch.cat([rows[0].new_zeros(1, rows[0].shape[1]), *rows])
+    return table.to(torch.promote_types(table.dtype, torch.float32))
+
+
+def pixel_maps(features: Tensor, rows: int, columns: int) -> Tensor:
+    """For each of `rows` × `columns` places in each image: its map's first pixel, height and width."""
+    n, _, h, w = features.shape
+    image = torch.arange(n, device=features.device)[:, None].expand(n, rows * columns).flatten()
+    return torch.stack([image * (h * w), image * 0 + h, image * 0 + w], 1)
 
 
 def sample(
-    table: Tensor, first: Tensor, height: Tensor | int, width: Tensor | int, y: Tensor, x: Tensor, clamp: bool
+    table: Tensor, first: Tensor, height: Tensor, width: Tensor, y: Tensor, x: Tensor, clamp: bool
 ) -> Tensor:
-    """The channels at each (y, x) of the map that starts at row `first`. All arguments broadcast.
+    """The channels at each (y, x) of the map that starts at pixel `first`. All arguments broadcast.
 
     With `clamp` the map's edge repeats for one pixel and is zero beyond; without, all outside it is zero.
     """
@@ -24,20 +32,17 @@ def sample(
     y, x = torch.where(near, y, 0), torch.where(near, x, 0)
     if clamp:
         y, x = _clamp(y, height), _clamp(x, width)
-    table = torch.cat([table.new_zeros(1, table.shape[1]), table])  # row 0 stands for all outside the map
     top, left = y.floor(), x.floor()
-    values = table.new_zeros(())
+    taps = []
     for row, row_weight in ((top.long(), 1 - (y - top)), (top.long() + 1, y - top)):
         for column, column_weight in ((left.long(), 1 - (x - left)), (left.long() + 1, x - left)):
             inside = near & (row >= 0) & (row < height) & (column >= 0) & (column < width)
             index = torch.where(inside, 1 + first + row * width + column, 0)
-            values = values + (row_weight * column_weight)[..., None] * torch.nn.functional.embedding(
-                index, table
-            )
-    return values
+            taps.append((row_weight * column_weight)[..., None] * torch.nn.functional.embedding(index, table))
+    return taps[0] + taps[1] + taps[2] + taps[3]
 
 
-def _clamp(position: Tensor, size: Tensor | int) -> Tensor:
+def _clamp(position: Tensor, size: Tensor) -> Tensor:
     """Unlike `torch.clamp`, this has no slope at the far edge itself."""
     last = torch.zeros_like(position) + (size - 1)
     return torch.where(position < 0, 0, torch.where(position < last, position, last))

@@ -3,6 +3,10 @@
 import torch
 from torch import Tensor
 
+from ._horizontal import intersection
+from ._loops import fold, runs, with_zero_row
+from ._suppression import order
+
 
 def soft_nms(
     boxes: Tensor,
@@ -13,21 +17,39 @@ def soft_nms(
     method: str = "linear",
     offset: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    boxes, scores = boxes.detach(), scores.detach().clone()
-    areas = (boxes[:, 2:] - boxes[:, :2] + offset).prod(1)
-    left = (scores > -torch.inf).nonzero()[:, 0]
-    selected = []
-    while len(left):
-        best = left[scores[left].argmax()]
-        selected.append(best)
-        left = left[left != best]
-        sides = boxes[left, 2:].minimum(boxes[best, 2:]) - boxes[left, :2].maximum(boxes[best, :2]) + offset
-        common = sides.clamp(min=0).prod(1)
-        iou = (common / (areas[left] + areas[best] - common)).nan_to_num(0)
+    scores, kept = lowered(boxes.detach(), scores.detach(), iou_threshold, sigma, min_score, method, offset)
+    return torch.cat([boxes.detach()[kept], scores[:, None]], 1), kept
+
+
+def lowered(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: str,
+    offset: int,
+) -> tuple[Tensor, Tensor]:
+    """The scores and the indices of the selected boxes, in order."""
+
+    def select(scores: Tensor, left: Tensor, turns: Tensor, turn: Tensor, boxes: Tensor) -> list[Tensor]:
+        best = torch.where(left, scores, -torch.inf).argmax(0, keepdim=True)
+        selected = left & (torch.arange(left.shape[0], device=left.device) == best)
+        left = left & ~selected
+        areas = (boxes[:, 2] - boxes[:, 0] + offset) * (boxes[:, 3] - boxes[:, 1] + offset)
+        common = intersection(boxes, boxes[best], offset)
+        iou = (common / (areas + areas[best] - common)).nan_to_num(0)
         if method == "gaussian":
-            scores[left] *= (-(iou**2) / sigma).exp()
+            factor = (-(iou**2) / sigma).exp()
         else:
-            scores[left] *= torch.where(iou >= iou_threshold, 1 - iou if method == "linear" else 0, 1)
-        left = left[scores[left] >= min_score]
-    kept = torch.stack(selected) if selected else left
-    return torch.cat([boxes[kept], scores[kept, None]], 1), kept
+            factor = torch.where(iou >= iou_threshold, 1 - iou if method == "linear" else 0, 1)
+        scores = torch.where(left, scores * factor, scores)
+        return [scores, left & (scores >= min_score), torch.where(selected, turn, turns)]
+
+    # A last row that never takes part gives `argmax` something to find.
+    left = with_zero_row(scores > -torch.inf)
+    state = [with_zero_row(scores), left, torch.full_like(left, -1, dtype=torch.int64)]
+    scores, _, turns = fold(select, state, runs(boxes.shape[0], 1, boxes.device), [with_zero_row(boxes)])
+    ranked = order(turns)
+    kept = ranked[(turns[ranked] >= 0).nonzero()[:, 0]]
+    return scores[kept], kept
