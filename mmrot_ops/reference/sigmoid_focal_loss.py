@@ -24,4 +24,4 @@ def sigmoid_focal_loss(
         loss = loss * torch.where(is_target, weight.detach(), 1).prod(1, keepdim=True)
     if reduction == "none":
         return loss
-    return loss.sum() / torch.sym_max(rows, 1) if reduction == "mean" else loss.sum()
+    return loss.sum().div(torch.sym_max(rows, 1)) if reduction == "mean" else loss.sum()
