@@ -1,5 +1,7 @@
 """The focal loss of one-against-all classifiers."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
@@ -24,4 +26,4 @@ def sigmoid_focal_loss(
         loss = loss * torch.where(is_target, weight.detach(), 1).prod(1, keepdim=True)
     if reduction == "none":
         return loss
-    return loss.sum().div(torch.sym_max(rows, 1)) if reduction == "mean" else loss.sum()
+    return loss.sum() / cast(int, torch.sym_max(rows, 1)) if reduction == "mean" else loss.sum()
