@@ -15,7 +15,7 @@ from .interpreter import Here, Interpreter
 from .workload import Arguments, Peer, Workload
 
 SHORTEST_TURN = 0.02  # seconds; quicker calls are repeated
-ALLOWANCE = 1.5  # seconds of timing, after which a contender takes no more turns
+ALLOWANCE = 3  # seconds of timing, after which a contender takes no more turns
 
 
 @dataclass

@@ -140,7 +140,11 @@ def tables(results: Sequence[Result], device: str) -> str:
 def chart(results: Sequence[Result], device: str, caption: str, path: Path) -> bool:
     """Draw each ratio that has a target above 1. Return whether there was any."""
     bars = [
-        (f"{result.workload.title}\nagainst {entry.peer.name}", entry.seconds / result.seconds, target)
+        (
+            f"{result.workload.title}\nagainst {_peer_cells(result, entry, device)[0]}",
+            entry.seconds / result.seconds,
+            target,
+        )
         for result in results
         for entry in result.peers
         if entry.seconds and (target := entry.peer.target(device)) and target > 1
@@ -165,7 +169,7 @@ def chart(results: Sequence[Result], device: str, caption: str, path: Path) -> b
     axes.xaxis.set_major_formatter("{x:,g}×")
     axes.tick_params(axis="y", labelsize=8.5, length=0)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    axes.legend(loc="center right", frameon=False)
     figure.suptitle(caption, fontsize=9)
     path.parent.mkdir(parents=True, exist_ok=True)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "mmrot_ops"}):

@@ -113,7 +113,7 @@ def test_a_matrix_past_2_to_the_31(op, columns):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_pooling_past_65535_blocks_and_2_to_the_31_outputs(layout):
-    need_memory(30)
+    need_memory(40)
     features = torch.rand(1, 256, 32, 32, device="cuda").contiguous(memory_format=layout).requires_grad_()
     rois = torch.nn.functional.pad(random_boxes(180_000), (1, 0))
     pooled, tail = (ops.roi_align_rotated(features, part, 7, 1.0, 1) for part in (rois, rois[-9:]))
