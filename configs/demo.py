@@ -2,7 +2,7 @@
 
 _base_ = "quickstart.py"
 
-# Written to data/ in the work dir, unless `--data` is given.
+# Written to generated/ in the work dir, unless `--data` is given.
 generated_data = dict(train=400, val=100, size=256, large_scene=1536)
 tiling = dict(size=128, overlap=40, scale=0.5)
 
@@ -16,7 +16,7 @@ model = dict(
     train_cfg=dict(
         rpn_proposal=dict(nms_pre=100, max_per_img=60), rcnn=dict(sampler=dict(num=48, pos_fraction=0.5))
     ),
-    test_cfg=dict(rpn=dict(nms_pre=200, max_per_img=100)),
+    test_cfg=dict(rpn=dict(nms_pre=200, max_per_img=100), rcnn=dict(nms=dict(iou_threshold=0.1))),
 )
 
 train_cfg = dict(max_epochs=8, val_interval=4)

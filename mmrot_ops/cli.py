@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -20,6 +21,8 @@ _INSTALL_EXTRA = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names of files and classes may be in any script.
     if argv[:1] == ["benchmark"]:
         return importlib.import_module(".benchmark", __package__).main(argv[1:]) or 0
     arguments = vars(_parser().parse_args(argv))

@@ -64,7 +64,13 @@ def image_steps(pipeline: Sequence[dict], tiled: bool) -> list[dict]:
 
 
 def uses_folder(cfg: Config, data: Path | None, dataloader: str) -> bool:
-    return data is not None or type_of(dataset_of(cfg[dataloader])) == FOLDER_DATASET
+    """Whether the data is a folder for `DOTAFolderDataset`, rather than another dataset of the config's."""
+    dataset = dataset_of(cfg[dataloader])
+    if data is not None or type_of(dataset) == FOLDER_DATASET:
+        return True
+    if (root := dataset.get("data_root")) and "://" not in root and not os.path.isdir(root):
+        raise InputError(f"{root}: no such folder, which the config expects. For your own, add `--data DIR`")
+    return False
 
 
 def split_root(cfg: Config, dataloader: str, data: Path | None, split: str) -> Path:
@@ -164,7 +170,8 @@ def adopt_checkpoint(
 
 def _configured_classes(cfg: Config) -> tuple[str, ...]:
     dataset = dataset_of(cfg.test_dataloader)
-    known = dataset.get("metainfo") or DATASETS.get(dataset.type).METAINFO
+    with DATASETS.switch_scope_and_registry(dataset.get("_scope_")) as registry:
+        known = dataset.get("metainfo") or registry.get(dataset.type).METAINFO
     count = next((head["num_classes"] for head in _class_heads(cfg.model)), None)
     # A stock dataset lists its own classes, which mean nothing for a model that has another number of them.
     if not known.get("classes") or (

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from ..datasets.geometry import boxes_of
 from ..datasets.images import as_8_bit, read_image
 from ..datasets.tiling import Tiling, Window, cut_tile
+from ..errors import InputError
 from . import config as configs
 from .checkpoint import load_weights, read_checkpoint
 from .detections import Detections
@@ -36,7 +37,7 @@ class Detector:
         cfg_options: Changes to the config, such as `{"tiling.overlap": 128}`.
 
     Example:
-        >>> detector = Detector("demo", "work_dirs/demo/epoch_6.pth")
+        >>> detector = Detector("demo", "work_dirs/demo/epoch_8.pth")
         >>> found = detector("scene.jpg")
         >>> found.boxes, found.scores, found.names
     """
@@ -48,6 +49,10 @@ class Detector:
         device: str | torch.device | None = None,
         cfg_options: Mapping[str, Any] | None = None,
     ) -> None:
+        try:
+            device = torch.empty(0, device=device or get_device()).device
+        except (RuntimeError, AssertionError) as error:  # torch asserts that it was built with CUDA
+            raise InputError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from error
         cfg = configs.load(config, cfg_options)
         contents = read_checkpoint(checkpoint)
         init_default_scope(cfg.get("default_scope", "mmengine"))
@@ -56,7 +61,7 @@ class Detector:
         load_weights(self.model, contents, checkpoint)
         if cfg.get("channels_last"):
             use_channels_last(self.model)
-        self.model.to(device or get_device()).eval()
+        self.model.to(device).eval()
         steps = configs.dataset_of(cfg.test_dataloader).pipeline
         self._tiled = TiledModel(self.model, self.classes, steps, cfg.tiling)
         self.tiling = self._tiled.tiling

@@ -9,6 +9,7 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
+from ..errors import InputError
 from ..registry import HOOKS
 from .work_dir import LAST_CHECKPOINT, written_whole
 
@@ -21,6 +22,11 @@ class AtomicCheckpointHook(CheckpointHook):
     """
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict) -> None:
+        if not all(parameter.isfinite().all() for parameter in runner.model.parameters()):
+            raise InputError(
+                "Training has diverged: some weights are not finite, so they are not saved. Start again with "
+                "a lower `--cfg-options optim_wrapper.optimizer.lr=...`"
+            )
         expired = []
         if self.max_keep_ckpts > 0 and step not in self.keep_ckpt_ids:
             if len(self.keep_ckpt_ids) == self.max_keep_ckpts:

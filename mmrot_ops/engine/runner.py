@@ -74,8 +74,9 @@ class Runner(StockRunner):
         return logger
 
     def dump_config(self) -> None:
-        source = Path(self.cfg.filename).resolve()
-        if source.parent != Path(self.work_dir).resolve():  # The dump would replace the user's own file.
+        # In the config's own folder the dump would replace it, and a test's dump would replace training's.
+        at_home = Path(self.cfg.filename).resolve().parent == Path(self.work_dir).resolve()
+        if self._train_loop is not None and not at_home:
             super().dump_config()
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:

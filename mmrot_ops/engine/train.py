@@ -94,10 +94,10 @@ def generated_data(cfg: Config, folder: Path) -> Path | None:
     """Generate the scenes that the config asks for, if it does and they are not yet in `folder`."""
     if not cfg.get("generated_data") or configs.dataset_of(cfg.train_dataloader).get("data_root"):
         return None
-    if dist.is_main_process() and not (folder / "data").exists():
-        generate_folder(folder / "data", **cfg.generated_data)
+    if dist.is_main_process() and not (folder / "generated").exists():
+        generate_folder(folder / "generated", **cfg.generated_data)
     dist.barrier()
-    return folder / "data"
+    return folder / "generated"
 
 
 def _configure(cfg: Config, data: Path | None, folder: Path, resumed: Path | str | None) -> int:

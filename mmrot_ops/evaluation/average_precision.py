@@ -57,7 +57,9 @@ def precision_recall(detections: Boxes, objects: Boxes, classes: int, thresholds
 
     hit = np.zeros_like(close)
     for row, claims in zip(hit, map(np.flatnonzero, close & ~ignored), strict=True):
-        row[claims[np.unique(claimed[claims], return_index=True)[1]]] = True
+        earliest = np.full(len(objects.labels), len(row))
+        np.minimum.at(earliest, claimed[claims], claims)
+        row[earliest[earliest < len(row)]] = True
     counted = ~(close & ignored)
 
     ends = np.searchsorted(detections.labels[ranking], np.arange(classes + 1))

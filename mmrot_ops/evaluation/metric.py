@@ -1,10 +1,13 @@
 """The metric that mmengine's loops feed."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
@@ -13,7 +16,15 @@ from ..registry import METRICS
 from .average_precision import PROTOCOLS, Boxes, Protocol, precision_recall
 from .scores import THRESHOLDS, Scores
 
-_Part = tuple[np.ndarray, np.ndarray, np.ndarray]  # boxes, labels, and scores or ignore flags
+_Part = tuple[torch.Tensor, torch.Tensor]  # boxes and labels
+
+
+@dataclass
+class _Image:
+    scores: torch.Tensor
+    found: _Part
+    objects: _Part
+    ignored: _Part
 
 
 @METRICS.register_module()
@@ -38,21 +49,20 @@ class RotatedAPMetric(BaseMetric):
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
             found = sample["pred_instances"]
-            objects = [sample["gt_instances"], sample.get("ignored_instances")]
-            self.results.append(
-                (
-                    [_arrays(found, found["scores"].float().numpy(force=True))],
-                    [
-                        _arrays(part, np.full(len(part["labels"]), bool(i)))
-                        for i, part in enumerate(objects)
-                        if part
-                    ],
-                )
-            )
+            kinds = found, sample["gt_instances"], sample.get("ignored_instances")
+            self.results.append(_Image(found["scores"].cpu(), *map(_boxes_and_labels, kinds)))
 
-    def compute_metrics(self, results: list) -> dict[str, float]:
-        classes = self.dataset_meta["classes"]
-        detections, objects = (_join([image[i] for image in results]) for i in (0, 1))
+    def compute_metrics(self, results: list[_Image]) -> dict[str, float]:
+        classes, numbers = self.dataset_meta["classes"], np.arange(len(results))
+        boxes, labels, sizes = _join([image.found for image in results])
+        confidence = torch.cat([image.scores for image in results]).float().numpy(force=True)
+        detections = Boxes(boxes, labels, confidence, numbers.repeat(sizes))
+        boxes, labels, sizes = _join(
+            [image.objects for image in results] + [image.ignored for image in results]
+        )
+        ignored = np.repeat([False, True], len(results)).repeat(sizes)
+        objects = Boxes(boxes, labels, ignored, np.tile(numbers, 2).repeat(sizes))
+
         curves = precision_recall(detections, objects, len(classes), THRESHOLDS)
         scores = Scores(dict(zip(classes, curves, strict=True)), self.eval_mode, len(results))
         print_log(scores.table(), "current")
@@ -61,15 +71,15 @@ class RotatedAPMetric(BaseMetric):
         return scores.means()
 
 
-def _arrays(instances: dict, value: np.ndarray) -> _Part:
+def _boxes_and_labels(instances: dict | None) -> _Part:
+    if not instances:
+        return torch.zeros(0, 5), torch.zeros(0, dtype=torch.int64)
     boxes = getattr(instances["bboxes"], "tensor", instances["bboxes"])  # mmdet's box types wrap a tensor
-    return boxes.float().numpy(force=True), instances["labels"].numpy(force=True), value
+    return boxes.cpu(), instances["labels"].cpu()
 
 
-def _join(images: list[list[_Part]]) -> Boxes:
-    parts = [
-        (*part, np.full(len(part[0]), i)) for i, image in enumerate(images) for part in image if len(part[0])
-    ]
-    if not parts:
-        return Boxes(np.zeros((0, 5), np.float32), np.zeros(0, int), np.zeros(0), np.zeros(0, int))
-    return Boxes(*map(np.concatenate, zip(*parts, strict=True)))
+def _join(parts: list[_Part]) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    sizes = [boxes.shape[0] for boxes, _ in parts]
+    # An empty part need not have the others' number of columns.
+    boxes, labels = zip(*(list(itertools.compress(parts, sizes)) or [_boxes_and_labels(None)]), strict=True)
+    return torch.cat(boxes).float().numpy(force=True), torch.cat(labels).numpy(), sizes

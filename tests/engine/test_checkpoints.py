@@ -7,10 +7,12 @@ import pytest
 import torch
 from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
+from mmengine.registry import MODELS, DefaultScope
 from safetensors.torch import save_file
 
 from mmrot_ops.datasets import Tiling
 from mmrot_ops.engine import Detector
+from mmrot_ops.engine import config as configs
 from mmrot_ops.engine.checkpoint import read_checkpoint
 from mmrot_ops.engine.train import train
 from mmrot_ops.errors import InputError
@@ -64,6 +66,19 @@ def test_what_stock_mmengine_saves_opens(zipped):
     torch.save(stock, "stock.pth", _use_new_zipfile_serialization=zipped)
     assert Detector(TINY, "stock.pth").classes == ("a", "b")
     assert read_checkpoint("stock.pth")["message_hub"]["runtime_info"]["best_score"] == 0.5
+
+
+@pytest.mark.slow
+def test_a_detector_of_horizontal_boxes_predicts_on_whole_images():
+    name = "faster-rcnn_r50_fpn_dpool_giou_1x_coco"
+    options = {"model.test_cfg.rcnn.score_thr": 0, "model.test_cfg.rpn.max_per_img": 10}
+    options["test_dataloader.dataset.pipeline.1.scale"] = (128, 128)
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        torch.save(MODELS.build(configs.load(name).model).state_dict(), "bare.pth")
+    detector = Detector(name, "bare.pth", cfg_options=options)
+    found = detector(np.zeros((1000, 2000, 3), np.uint8), score_thr=0)
+    assert detector.tiling is None and detector.classes[0] == "person"
+    assert (found.boxes[:, 4] == 0).all() and 128 < found.corners[..., 0].max() <= 2000.01
 
 
 def test_no_way_of_loading_runs_code(data, capsys):

@@ -32,7 +32,7 @@ def test_the_demo_learns_and_draws(demo, tested):
 
 def test_a_mosaic_scores_as_its_parts(demo, tested, tmp_path, capsys):
     images, rows = [], []
-    for i, path in enumerate(sorted((demo.parent / "data/val/images").iterdir())):
+    for i, path in enumerate(sorted((demo.parent / "generated/val/images").iterdir())):
         images.append(read_image(path))
         for row in (path.parents[1] / "labelTxt" / f"{path.stem}.txt").read_text().splitlines():
             *corners, name, _ = row.split()
@@ -82,7 +82,7 @@ def test_predict_writes_what_the_api_returns(demo, tmp_path, capsys):
 
 
 def test_predict_never_writes_over_data(demo, tmp_path, capsys):
-    shutil.copytree(demo.parent / "data/val", "val")
+    shutil.copytree(demo.parent / "generated/val", "val")
     image = "val/images/val_0000.jpg"
     for out, cause in (("val/images", "holds the images"), ("val/labelTxt", "would be overwritten")):
         assert run("predict", "demo", demo, image, "--out", out) == 1

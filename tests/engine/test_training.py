@@ -120,6 +120,7 @@ def test_bad_data_stops_the_run_at_the_start(data, tmp_path, capsys, spoil, mess
     ("arguments", "message"),
     [
         (["quickstart"], "Add `--data DIR`"),
+        (["r3det-oc_r50_fpn_1x_dota"], "no such folder, which the config expects"),
         (["quikstart"], "The shipped configs are:\n  demo"),
         (["quickstart", "--cfg-options", "fast"], "KEY=VALUE"),
         (["quickstart", "--launcher", "pytorch"], "started by torchrun"),
@@ -128,6 +129,12 @@ def test_bad_data_stops_the_run_at_the_start(data, tmp_path, capsys, spoil, mess
 def test_bad_arguments_say_the_cure(arguments, message, capsys):
     assert run("train", *arguments) == 1
     assert message in capsys.readouterr().err
+
+
+def test_diverged_weights_are_not_saved(data):
+    with pytest.raises(InputError, match="diverged"):
+        train(TINY, data, Path("w"), cfg_options={"optim_wrapper.optimizer.lr": 1e38})
+    assert not list(Path("w").glob("*.pth"))
 
 
 def test_large_scenes_train_in_tiles_under_amp(tmp_path):
