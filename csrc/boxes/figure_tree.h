@@ -12,24 +12,23 @@ class FigureTree {
  public:
   using V = Vec<T>;
   static constexpr int kWidth = kLanes<T>;
+  static constexpr int64_t kLookAhead = 24;  // items, for memory that is visited out of order
 
   // `row(i)` points at the numbers of item i. Memory is linear in `count`, which is below 2³¹.
   template <class Row>
   FigureTree(int64_t count, const Row& row) {
-    std::vector<Figure<T>> figures(count);
-    std::vector<Bounds<T>> bounds(count);
+    Buffer<Figure<T>> figures(count);
+    Buffer<Spot<T>> spots(count);
     parallel_ranges(count, kPiece, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) bounds[i] = (figures[i] = Figure<T>::read(row(i))).bounds();
+      for (int64_t i = begin; i < end; ++i) {
+        __builtin_prefetch(row(std::min(i + kLookAhead, end - 1)));
+        const Figure<T> figure = Figure<T>::read(row(i));
+        figures[i] = figure;
+        spots[i] = Spot<T>::of(figure.bounds());
+      }
     });
-    std::vector<int32_t> valid;
-    valid.reserve(count);
-    for (int64_t i = 0; i < count; ++i) {
-      if (!bounds[i].meets(bounds[i])) continue;
-      bounds[valid.size()] = bounds[i];
-      valid.push_back(i);
-    }
-    bounds.resize(valid.size());
-    if (!valid.empty()) build(figures, bounds, valid);
+    items_ = spatial_order(spots);
+    if (slots() > 0) build(figures);
   }
 
   int64_t slots() const { return items_.size(); }
@@ -39,6 +38,17 @@ class FigureTree {
   Figure<T> figure(int64_t slot) const { return get_lane(leaves_[slot / kWidth], slot % kWidth); }
   Bounds<T> bounds(int64_t slot) const { return get_lane(levels_[0].bounds[slot / kWidth], slot % kWidth); }
   bool holds(int64_t slot) const { return levels_[0].present[slot / kWidth] >> slot % kWidth & 1; }
+
+  // Ahead of a search around a slot: fetch its bounds, and later the leaves next to it that they meet.
+  HOST_DEVICE void prefetch_bounds(int64_t slot) const { fetch(levels_[0].bounds[slot / kWidth]); }
+  HOST_DEVICE void prefetch_neighbours(int64_t slot) const {
+    const int64_t node = slot / kWidth / kWidth;
+    for_each_lane(hits(in_every_lane(bounds(slot)), 1, node), [&](int lane) {
+      fetch(levels_[0].bounds[node * kWidth + lane]);
+      fetch(leaves_[node * kWidth + lane]);
+    });
+  }
+  bool outgrows_cache() const { return leaves() * sizeof(Figure<V>) > (1 << 19); }
 
   // Calls visit(leaf, lanes) for the shapes, not yet removed, whose bounds meet `query`.
   template <class Visit>
@@ -59,28 +69,27 @@ class FigureTree {
   static constexpr int64_t kPiece = 4096;
 
   struct Level {
-    std::vector<Bounds<V>> bounds;
+    Buffer<Bounds<V>> bounds;
     std::vector<uint16_t> present;  // a bit per lane
 
     explicit Level(int64_t children)
-        : bounds(ceil_div(children, kWidth), Bounds<V>::none()), present(bounds.size(), (1u << kWidth) - 1) {
+        : bounds(ceil_div(children, kWidth)), present(bounds.size(), (1u << kWidth) - 1) {
+      bounds.back() = Bounds<V>::none();
       present.back() >>= bounds.size() * kWidth - children;
     }
   };
 
-  void build(const std::vector<Figure<T>>& figures, const std::vector<Bounds<T>>& bounds,
-             const std::vector<int32_t>& valid) {
-    const int64_t count = valid.size();
-    const auto order = count > 4 * kWidth ? spatial_order(bounds) : std::vector<Keyed>();
-    items_.resize(count);
+  void build(const Buffer<Figure<T>>& figures) {
+    const int64_t count = slots();
     leaves_.resize(ceil_div(count, kWidth));
+    leaves_.back() = Figure<V>{};
     levels_.emplace_back(count);
     parallel_ranges(count, kPiece, [&](int64_t begin, int64_t end) {
       for (int64_t slot = begin; slot < end; ++slot) {
-        const int64_t at = order.empty() ? slot : order[slot].index;
-        items_[slot] = valid[at];
-        set_lane(leaves_[slot / kWidth], slot % kWidth, figures[valid[at]]);
-        set_lane(levels_[0].bounds[slot / kWidth], slot % kWidth, bounds[at]);
+        __builtin_prefetch(&figures[items_[std::min(slot + kLookAhead, end - 1)]]);
+        const Figure<T>& figure = figures[items_[slot]];
+        set_lane(leaves_[slot / kWidth], slot % kWidth, figure);
+        set_lane(levels_[0].bounds[slot / kWidth], slot % kWidth, figure.bounds());
       }
     });
     for (int64_t nodes; (nodes = levels_.back().bounds.size()) > 1;) {
@@ -93,6 +102,12 @@ class FigureTree {
       }
       levels_.push_back(std::move(above));
     }
+  }
+
+  template <class Pack>
+  static HOST_DEVICE void fetch(const Pack& pack) {
+    for (size_t at = 0; at < sizeof pack; at += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const char*>(&pack) + at);
   }
 
   unsigned hits(const Bounds<V>& query, int depth, int64_t node) const {
@@ -109,8 +124,8 @@ class FigureTree {
     }
   }
 
-  std::vector<int32_t> items_;
-  std::vector<Figure<V>> leaves_;
+  Buffer<int32_t> items_;
+  Buffer<Figure<V>> leaves_;
   std::vector<Level> levels_;  // from the shapes' own bounds up to the root
 };
 

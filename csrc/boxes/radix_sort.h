@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <cstring>
 #include <utility>
-#include <vector>
+
+#include "boxes/buffer.h"
 
 namespace mmrot {
 
@@ -22,7 +23,7 @@ inline uint32_t sort_key(float value) {
 }
 
 // The items must come in order of their indices.
-inline void radix_sort(std::vector<Keyed>& items) {
+inline void radix_sort(Buffer<Keyed>& items) {
   if (items.size() < 64) {
     return std::sort(items.begin(), items.end(),
                      [](Keyed a, Keyed b) { return a.key != b.key ? a.key < b.key : a.index < b.index; });
@@ -31,7 +32,7 @@ inline void radix_sort(std::vector<Keyed>& items) {
   for (Keyed item : items) {
     for (int digit = 0; digit < 4; ++digit) ++counts[digit][item.key >> 8 * digit & 255];
   }
-  std::vector<Keyed> moved(items.size());
+  Buffer<Keyed> moved(items.size());
   for (int digit = 0; digit < 4; ++digit) {
     uint32_t* next = counts[digit];
     if (next[items[0].key >> 8 * digit & 255] == items.size()) continue;

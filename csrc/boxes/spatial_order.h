@@ -1,8 +1,11 @@
 // An order of shapes in which neighbours in the list are neighbours in the plane.
 #pragma once
 
+#include <limits>
+
 #include "boxes/bounds.h"
 #include "boxes/radix_sort.h"
+#include "common/parallel.h"
 
 namespace mmrot {
 
@@ -11,7 +14,7 @@ constexpr int kCurveBits = 15;  // per axis
 // The distance along a Hilbert curve.
 HOST_DEVICE uint32_t curve_position(uint32_t x, uint32_t y) {
   uint32_t position = 0;
-#pragma GCC unroll 15
+  UNROLL
   for (int bit = kCurveBits - 1; bit >= 0; --bit) {
     const uint32_t right = x >> bit & 1, down = y >> bit & 1;
     position = position << 2 | right << 1 | (right ^ down);
@@ -22,41 +25,94 @@ HOST_DEVICE uint32_t curve_position(uint32_t x, uint32_t y) {
   return position;
 }
 
-// Each item's rank by `coordinate`, scaled to the curve's side. Ranks, unlike coordinates, spread evenly
-// whatever the outliers and the class offsets of batched NMS.
-template <class Coordinate>
-std::vector<uint16_t> scaled_ranks(std::vector<Keyed>& items, const Coordinate& coordinate) {
-  const uint32_t count = items.size();
-  for (uint32_t i = 0; i < count; ++i) items[i] = {sort_key(coordinate(i)), i};
-  radix_sort(items);
-  std::vector<uint16_t> ranks(count);
-  const uint64_t scale = (uint64_t(1) << (32 + kCurveBits)) / count;
-  for (uint32_t rank = 0, first_equal = 0; rank < count; ++rank) {
-    if (items[rank].key != items[first_equal].key) first_equal = rank;
-    ranks[items[rank].index] = first_equal * scale >> 32;
-  }
-  return ranks;
-}
-
-// Sorts by size class and then along the curve, so a huge shape widens only groups of other huge ones.
+// Maps a coordinate to its rank among a sample, scaled to the curve's side. Ranks, unlike coordinates,
+// spread evenly whatever the outliers and the class offsets of batched NMS.
 template <class T>
-std::vector<Keyed> spatial_order(const std::vector<Bounds<T>>& bounds) {
-  const uint32_t count = bounds.size();
-  std::vector<Keyed> items(count);
-  const auto xs = scaled_ranks(items, [&](uint32_t i) { return bounds[i].x1 + bounds[i].x2; });
-  const auto ys = scaled_ranks(items, [&](uint32_t i) { return bounds[i].y1 + bounds[i].y2; });
-  const auto octave = [&](uint32_t i) {
-    return int(sort_key(greater(bounds[i].x2 - bounds[i].x1, bounds[i].y2 - bounds[i].y1)) >> 23);
-  };
-  int64_t octaves = 0;
-  for (uint32_t i = 0; i < count; ++i) octaves += octave(i);
-  const int usual = octaves / count;
-  for (uint32_t i = 0; i < count; ++i) {
-    const uint32_t size_class = clamp((octave(i) - usual - 1) / 2, 0, 3);
-    items[i] = {size_class << 2 * kCurveBits | curve_position(xs[i], ys[i]), i};
+class RankScale {
+ public:
+  static constexpr int kKnotBits = 8, kKnots = 1 << kKnotBits;
+
+  explicit RankScale(std::vector<T> sample) {
+    std::sort(sample.begin(), sample.end());
+    for (int k = 0; k <= kKnots; ++k) knots_[k] = sample[k * (sample.size() - 1) / kKnots];
   }
+
+  // All the binary searches advance together: one alone would wait for each of its loads.
+  void apply(const T* coordinates, int count, uint32_t* ranks) const {
+    constexpr int kSteps = 1 << (kCurveBits - kKnotBits);
+    std::fill_n(ranks, count, 0);
+    for (uint32_t step = kKnots / 2; step > 0; step /= 2) {
+      for (int i = 0; i < count; ++i) ranks[i] += step & -uint32_t(knots_[ranks[i] + step] <= coordinates[i]);
+    }
+    for (int i = 0; i < count; ++i) {
+      const T low = knots_[ranks[i]], steps = (coordinates[i] - low) / (knots_[ranks[i] + 1] - low) * kSteps;
+      ranks[i] = ranks[i] * kSteps + int(clamp<T>(steps, 0, kSteps - 1));
+    }
+  }
+
+ private:
+  T knots_[kKnots + 1];
+};
+
+// What the order needs to know of a shape. The size is NaN for one that overlaps nothing.
+template <class T>
+struct Spot {
+  T x, y, size;
+
+  static Spot of(const Bounds<T>& b) {
+    const auto middle = [](T low, T high) { return finite_or(low / 2 + high / 2, T(0)); };
+    const T size = finite_or(greater(b.x2 - b.x1, b.y2 - b.y1), std::numeric_limits<T>::max());
+    return {middle(b.x1, b.x2), middle(b.y1, b.y2), b.meets(b) ? size : T(NAN)};
+  }
+};
+
+// The indices of the shapes that can overlap, by size class and then along the curve. A huge shape so
+// widens only groups of other huge ones.
+template <class T>
+Buffer<int32_t> spatial_order(const Buffer<Spot<T>>& spots) {
+  Buffer<int32_t> order(spots.size());
+  int64_t count = 0;
+  for (size_t i = 0; i < spots.size(); ++i) {
+    order[count] = i;
+    count += !std::isnan(spots[i].size);
+  }
+  order.resize(count);
+  // A few leaves are searched faster than they are sorted.
+  if (count <= 4 * kLanes<T>) return order;
+
+  std::vector<T> xs, ys, sizes;
+  for (uint32_t k = 0; k < lesser<int64_t>(16 + count / 32, 2 * RankScale<T>::kKnots); ++k) {
+    // Steps of the golden ratio do not fall in with the period of a grid.
+    const Spot<T>& spot = spots[order[uint64_t(k * 0x9e3779b9u) * count >> 32]];
+    xs.push_back(spot.x);
+    ys.push_back(spot.y);
+    sizes.push_back(spot.size);
+  }
+  std::nth_element(sizes.begin(), sizes.begin() + sizes.size() / 2, sizes.end());
+  const T usual = sizes[sizes.size() / 2];
+  const RankScale<T> rank_x(std::move(xs)), rank_y(std::move(ys));
+
+  constexpr int kPiece = 2048;
+  Buffer<Keyed> items(count);
+  parallel_ranges(count, kPiece, [&](int64_t begin, int64_t end) {
+    const int size = end - begin;
+    const auto spot = [&](int i) { return spots[order[begin + i]]; };
+    T coordinates[kPiece];
+    uint32_t x[kPiece], y[kPiece];
+    for (int i = 0; i < size; ++i) coordinates[i] = spot(i).x;
+    rank_x.apply(coordinates, size, x);
+    for (int i = 0; i < size; ++i) coordinates[i] = spot(i).y;
+    rank_y.apply(coordinates, size, y);
+    for (int i = 0; i < size; ++i) x[i] = curve_position(x[i], y[i]);
+    for (int i = 0; i < size; ++i) {
+      const T extent = spot(i).size;
+      const uint32_t size_class = (extent > 4 * usual) + (extent > 16 * usual) + (extent > 64 * usual);
+      items[begin + i] = {size_class << 2 * kCurveBits | x[i], uint32_t(order[begin + i])};
+    }
+  });
   radix_sort(items);
-  return items;
+  for (int64_t i = 0; i < count; ++i) order[i] = items[i].index;
+  return order;
 }
 
 }  // namespace mmrot

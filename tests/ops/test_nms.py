@@ -85,6 +85,13 @@ def test_a_long_chain_keeps_every_other_box(device, function):
     assert function(boxes.to(device), -x[:, 0].to(device), 0.05)[1].tolist() == [0, *range(1, count, 2)]
 
 
+@pytest.mark.parametrize("step", [1, -(2**32), 2**40 + 1])
+def test_labels_of_any_size_keep_boxes_apart(device, step):
+    boxes, scores = horizontal(1).repeat(99, 1).to(device), torch.arange(99.0, device=device)
+    labels = torch.arange(99, device=device) % 3 * step
+    assert ops.nms(boxes, scores, 0.5, labels=labels)[1].tolist() == [98, 97, 96]
+
+
 def test_an_iou_equal_to_the_threshold_does_not_suppress(device):
     scores = torch.tensor([0.9, 0.8, 0.7], device=device)
     corners = torch.tensor([[0.0, 0, 4, 2], [0, 0, 2, 2], [4, 0, 6, 2]], device=device)
