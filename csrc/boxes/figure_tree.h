@@ -12,7 +12,6 @@ class FigureTree {
  public:
   using V = Vec<T>;
   static constexpr int kWidth = kLanes<T>;
-  static constexpr int64_t kLookAhead = 24;  // items, for memory that is visited out of order
 
   // `row(i)` points at the numbers of item i. Memory is linear in `count`, which is below 2³¹.
   template <class Row>
@@ -42,13 +41,13 @@ class FigureTree {
   // Ahead of a search around a slot: fetch its bounds, and later the leaves next to it that they meet.
   HOST_DEVICE void prefetch_bounds(int64_t slot) const { fetch(levels_[0].bounds[slot / kWidth]); }
   HOST_DEVICE void prefetch_neighbours(int64_t slot) const {
+    if (levels_.size() < 2) return;
     const int64_t node = slot / kWidth / kWidth;
     for_each_lane(hits(in_every_lane(bounds(slot)), 1, node), [&](int lane) {
       fetch(levels_[0].bounds[node * kWidth + lane]);
       fetch(leaves_[node * kWidth + lane]);
     });
   }
-  bool outgrows_cache() const { return leaves() * sizeof(Figure<V>) > (1 << 19); }
 
   // Calls visit(leaf, lanes) for the shapes, not yet removed, whose bounds meet `query`.
   template <class Visit>
@@ -67,6 +66,7 @@ class FigureTree {
 
  private:
   static constexpr int64_t kPiece = 4096;
+  static constexpr int64_t kLookAhead = 24;  // items, for memory that is visited out of order
 
   struct Level {
     Buffer<Bounds<V>> bounds;

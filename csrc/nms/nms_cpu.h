@@ -30,47 +30,104 @@ inline Buffer<int32_t> by_falling_score(const Tensor& scores) {
   });
 }
 
+// Plays the greedy choice on a tree, a batch of turns at a time.
 template <template <class> class Figure, class T>
-void remove_with_rivals(FigureTree<Figure, T>& tree, int64_t slot, T threshold) {
-  tree.remove(slot / kLanes<T>, 1u << slot % kLanes<T>);
-  const auto survivor = in_every_lane(tree.figure(slot));
-  tree.search(tree.bounds(slot), [&](int64_t leaf, unsigned lanes) {
-    tree.remove(leaf, lanes & lane_bits(survivor.exceeds(tree.leaf(leaf), splat(threshold))));
-  });
-}
+class Suppressor {
+ public:
+  Suppressor(FigureTree<Figure, T> tree, T threshold) : tree_(std::move(tree)), threshold_(threshold) {}
 
-// Removes from the tree's items `order[0 … count)`, best first, those that are suppressed. Returns how many
-// remain, which keep their order at the front.
-template <template <class> class Figure, class T>
-int64_t suppress(FigureTree<Figure, T>&& tree, int32_t* order, int64_t count, T threshold) {
-  constexpr int kBatch = 1024;
-  Buffer<int32_t> slot_of_item(count, -1), slots(count);
-  for (int64_t slot = 0; slot < tree.slots(); ++slot) slot_of_item[tree.item(slot)] = slot;
-  for (int64_t i = 0; i < count; ++i) slots[i] = slot_of_item[order[i]];
-  int64_t kept = 0;
-  for (int64_t start = 0; start < count; start += kBatch) {
-    // Most boxes are gone before their turn. Sifting a batch needs no branch, and tells what to prefetch.
-    int32_t waiting[kBatch];
-    int size = 0;
-    for (int64_t i = start; i < std::min(count, start + kBatch); ++i) {
-      waiting[size] = i;
-      size += slots[i] < 0 || tree.holds(slots[i]);
-    }
-    for (int k = 0; k < size; ++k) {
-      if (tree.outgrows_cache()) {
-        if (k + 4 < size && slots[waiting[k + 4]] >= 0) tree.prefetch_bounds(slots[waiting[k + 4]]);
-        if (k + 2 < size && slots[waiting[k + 2]] >= 0) tree.prefetch_neighbours(slots[waiting[k + 2]]);
+  // Removes from the tree's items `order[0 … count)`, best first, those that are suppressed. Returns how
+  // many remain, which keep their order at the front.
+  int64_t run(int32_t* order, int64_t count) {
+    Buffer<int32_t> slots(count, -1);
+    for (int64_t slot = 0; slot < tree_.slots(); ++slot) slots[tree_.item(slot)] = slot;
+    // Small enough that few boxes of a batch suppress each other.
+    const int64_t batch = std::max<int64_t>(count / 128, 64);
+    int64_t kept = 0;
+    bool mostly_survive = false;
+    for (int64_t start = 0; start < count; start += batch) {
+      // Most boxes are gone before their turn.
+      turns_.resize(batch);
+      int64_t size = 0;
+      for (int64_t i = start; i < std::min(count, start + batch); ++i) {
+        turns_[size] = {order[i], slots[order[i]], nullptr, nullptr};
+        size += turns_[size].slot < 0 || tree_.holds(turns_[size].slot);
       }
-      const int64_t slot = slots[waiting[k]];
-      if (slot >= 0 && !tree.holds(slot)) continue;
-      order[kept++] = order[waiting[k]];
-      if (slot >= 0) remove_with_rivals(tree, slot, threshold);
+      turns_.resize(size);
+      if (mostly_survive && size >= 2 * kTurnsPerTask) search_ahead();
+      const int64_t before = kept;
+      for (const Turn& turn : turns_) {
+        if (play(turn)) order[kept++] = turn.item;
+      }
+      mostly_survive = 4 * (kept - before) >= 3 * size;
     }
+    return kept;
   }
-  return kept;
-}
 
-// The same for rows with labels. Labels do not interact, so each is a task with a tree of its own.
+ private:
+  static constexpr int kWidth = kLanes<T>, kTurnsPerTask = 64, kVictimsPerTask = 16 * kTurnsPerTask;
+
+  struct Victims {
+    uint32_t leaf, lanes;
+  };
+  struct Turn {
+    int32_t item, slot;          // no slot (-1) for a box that overlaps nothing
+    const Victims *begin, *end;  // null unless they were searched ahead
+  };
+
+  // The box itself may be among its victims, which does no harm once it is kept.
+  template <class Found>
+  void search(int64_t slot, const Found& found) const {
+    const auto survivor = in_every_lane(tree_.figure(slot));
+    tree_.search(tree_.bounds(slot), [&](int64_t leaf, unsigned lanes) {
+      lanes &= lane_bits(survivor.exceeds(tree_.leaf(leaf), splat(threshold_)));
+      if (lanes) found(Victims{uint32_t(leaf), lanes});
+    });
+  }
+
+  // Threads find each box's victims as if it survived. A task that runs out of room leaves the rest to
+  // `play`.
+  void search_ahead() {
+    victims_.resize(ceil_div(turns_.size(), kTurnsPerTask) * kVictimsPerTask);
+    parallel_ranges(turns_.size(), kTurnsPerTask, [&](int64_t begin, int64_t end) {
+      Victims* found = &victims_[begin / kTurnsPerTask * kVictimsPerTask];
+      int64_t used = 0;
+      for (int64_t k = begin; k < end; ++k) {
+        if (k + 4 < end && turns_[k + 4].slot >= 0) tree_.prefetch_bounds(turns_[k + 4].slot);
+        if (k + 2 < end && turns_[k + 2].slot >= 0) tree_.prefetch_neighbours(turns_[k + 2].slot);
+        if (turns_[k].slot < 0) continue;
+        const int64_t first = used;
+        search(turns_[k].slot, [&](Victims victims) {
+          if (used++ < kVictimsPerTask) found[used - 1] = victims;
+        });
+        if (used > kVictimsPerTask) return;
+        turns_[k].begin = found + first;
+        turns_[k].end = found + used;
+      }
+    });
+  }
+
+  // Whether the box survives. If it does, it leaves the tree with those that it suppresses.
+  bool play(const Turn& turn) {
+    if (turn.slot < 0) return true;
+    if (!tree_.holds(turn.slot)) return false;
+    const auto remove = [&](Victims victims) { tree_.remove(victims.leaf, victims.lanes); };
+    remove({uint32_t(turn.slot / kWidth), 1u << turn.slot % kWidth});
+    if (turn.begin) {
+      std::for_each(turn.begin, turn.end, remove);
+    } else {
+      search(turn.slot, remove);
+    }
+    return true;
+  }
+
+  FigureTree<Figure, T> tree_;
+  const T threshold_;
+  Buffer<Turn> turns_;
+  Buffer<Victims> victims_;
+};
+
+// `Suppressor::run` for rows with labels. Labels do not interact, so each is a task with a tree of its own.
 template <template <class> class Figure, class T>
 int64_t suppress_by_label(const T* rows, const int64_t* labels, Buffer<int32_t>& order, T threshold) {
   const int64_t count = order.size();
@@ -98,7 +155,8 @@ int64_t suppress_by_label(const T* rows, const int64_t* labels, Buffer<int32_t>&
       const auto row = [&](int64_t i) {
         return rows + int64_t(order[members[i].index]) * Figure<T>::kColumns;
       };
-      items.resize(suppress(FigureTree<Figure, T>(items.size(), row), items.data(), items.size(), threshold));
+      items.resize(
+          Suppressor(FigureTree<Figure, T>(items.size(), row), threshold).run(items.data(), items.size()));
       for (int32_t item : items) survives[members[item].index] = true;
     }
   });
@@ -120,8 +178,9 @@ Tensor nms_cpu(Tensor boxes, Tensor scores, std::optional<Tensor> labels, double
     const auto row = [&](int64_t i) { return rows + i * Figure<T>::kColumns; };
     Buffer<int32_t> order = by_falling_score(scores);
     const int64_t count =
-        in.labels ? suppress_by_label<Figure>(rows, in.labels->data(), order, in.threshold)
-                  : suppress(FigureTree<Figure, T>(in.count, row), order.data(), in.count, in.threshold);
+        in.labels
+            ? suppress_by_label<Figure>(rows, in.labels->data(), order, in.threshold)
+            : Suppressor(FigureTree<Figure, T>(in.count, row), in.threshold).run(order.data(), in.count);
     Tensor kept = new_empty<int64_t>(boxes, {count});
     std::copy_n(order.begin(), count, data_of<int64_t>(kept));
     return kept;

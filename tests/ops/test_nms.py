@@ -72,6 +72,25 @@ def test_unkind_layouts(device, layout, threshold, classes):
     assert kept.tolist() == greedy(boxes, scores, threshold, labels)
 
 
+@pytest.mark.skipif(EMULATED, reason="too large to emulate")
+def test_a_large_scene_equals_its_separate_parts(device):
+    """Only large inputs are searched ahead by several threads. A late pile overflows their lists."""
+    torch.manual_seed(0)
+    parts, size = 40, 1000
+    boxes, scores = rotated(parts * size, scene=700.0), torch.rand(parts * size)
+    boxes[:size, :2] /= 100
+    scores[:size] = 0.9 + scores[:size] / 1000
+    boxes[::997, 4] = math.nan
+    boxes[:, 0] += 1000 * (torch.arange(parts * size) // size)
+    boxes, scores = boxes.to(device), scores.to(device)
+    expected = []
+    for start in range(0, parts * size, size):
+        expected += (
+            start + ops.nms_rotated(boxes[start : start + size], scores[start : start + size], 0.2)[1]
+        ).tolist()
+    assert sorted(ops.nms_rotated(boxes, scores, 0.2)[1].tolist()) == sorted(expected)
+
+
 @pytest.mark.parametrize("function", [ops.nms, ops.nms_rotated])
 def test_a_long_chain_keeps_every_other_box(device, function):
     """Each verdict depends on the one before, across every warp and chunk."""
