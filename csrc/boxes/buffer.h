@@ -1,6 +1,7 @@
 // A vector for scratch memory: it leaves new elements uninitialised, and a large one lies on huge pages.
 #pragma once
 
+#include <cstdint>
 #include <new>
 #include <vector>
 
@@ -22,8 +23,10 @@ struct ScratchAllocator {
   bool operator==(const ScratchAllocator&) const { return true; }
   bool operator!=(const ScratchAllocator&) const { return false; }
 
+  size_t max_size() const { return (PTRDIFF_MAX - kHugePage) / sizeof(T); }
+
   T* allocate(size_t count) {
-    const size_t unit = alignment(count), bytes = count * sizeof(T);
+    const size_t unit = alignment(count), bytes = (count * sizeof(T) + unit - 1) / unit * unit;
     void* memory = ::operator new(bytes, std::align_val_t(unit));
 #ifdef MADV_HUGEPAGE
     if (unit == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
@@ -36,7 +39,7 @@ struct ScratchAllocator {
 
  private:
   static constexpr size_t kHugePage = 2 << 20;
-  static size_t alignment(size_t count) { return count * sizeof(T) >= kHugePage ? kHugePage : alignof(T); }
+  static size_t alignment(size_t count) { return count * sizeof(T) > kHugePage / 2 ? kHugePage : alignof(T); }
 };
 
 template <class T>
