@@ -176,6 +176,9 @@ def test_ranks_stay_equal_when_one_has_no_objects(data, tmp_path):
     shutil.copytree(data, "data")
     for path in Path("data/train").glob("*/*_000[23].*"):
         path.unlink()
+    Path("data/train/labelTxt/train_0000.txt").write_text(
+        "9 9 49 9 49 29 9 29 car\n9 60 70 60 70 80 9 80 boat"
+    )
     Path("data/train/labelTxt/train_0001.txt").write_text("")
     Path("ranks.py").write_text(f"""
 import os, pathlib, torch
