@@ -24,7 +24,9 @@ struct Bounds {
 
   // Touching counts, because rounding the bounds to nearest can turn a thin overlap into a touch.
   HOST_DEVICE auto meets(const Bounds& other) const {
-    return (greater(x1, other.x1) <= lesser(x2, other.x2)) & (greater(y1, other.y1) <= lesser(y2, other.y2));
+    const auto along_x = greater(x1, other.x1) <= lesser(x2, other.x2);
+    const auto along_y = greater(y1, other.y1) <= lesser(y2, other.y2);
+    return along_x & along_y;
   }
 
   HOST_DEVICE Bounds joined(const Bounds& other) const {
