@@ -16,8 +16,8 @@ model = dict(
     train_cfg=dict(
         rpn_proposal=dict(nms_pre=100, max_per_img=60), rcnn=dict(sampler=dict(num=48, pos_fraction=0.5))
     ),
-    test_cfg=dict(rpn=dict(nms_pre=200, max_per_img=100), rcnn=dict(nms=dict(iou_threshold=0.1))),
+    test_cfg=dict(rpn=dict(nms_pre=200, max_per_img=100)),
 )
 
 train_cfg = dict(max_epochs=8, val_interval=4)
-optim_wrapper = dict(optimizer=dict(lr=3e-3))
+optim_wrapper = dict(optimizer=dict(lr=3e-3), paramwise_cfg=None)

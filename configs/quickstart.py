@@ -19,7 +19,13 @@ model = dict(
         init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.a1_in1k"),
     ),
     neck=dict(in_channels=[128, 256], out_channels=64, num_outs=2),
-    rpn_head=dict(in_channels=64, feat_channels=64, anchor_generator=dict(scales=[1.5, 4], strides=[8, 16])),
+    rpn_head=dict(
+        in_channels=64,
+        feat_channels=64,
+        anchor_generator=dict(scales=[1.5, 4], strides=[8, 16]),
+        loss_cls=dict(loss_weight=3),
+        loss_bbox=dict(loss_weight=3),
+    ),
     roi_head=dict(
         bbox_roi_extractor=dict(
             type="mmrot_ops.PyramidRoIExtractor", out_channels=64, featmap_strides=[8, 16]
@@ -29,11 +35,9 @@ model = dict(
     train_cfg=dict(
         rpn=dict(assigner=dict(assigner, min_pos_iou=0.15), sampler=dict(num=128), allowed_border=-1),
         rpn_proposal=dict(nms_pre=300, max_per_img=200),
-        rcnn=dict(assigner=assigner, sampler=dict(num=64, pos_fraction=0.4)),
+        rcnn=dict(assigner=assigner, sampler=dict(num=128)),
     ),
-    test_cfg=dict(
-        rpn=dict(nms_pre=1000, max_per_img=500), rcnn=dict(score_thr=0.01, nms=dict(iou_threshold=0.3))
-    ),
+    test_cfg=dict(rpn=dict(nms_pre=1000, max_per_img=500), rcnn=dict(score_thr=0.01)),
 )
 
 train_pipeline = [
@@ -55,8 +59,12 @@ test_dataloader = val_dataloader
 val_evaluator = dict(_delete_=True, type="mmrot_ops.RotatedAPMetric")
 test_evaluator = val_evaluator
 
-train_cfg = dict(max_epochs=8, val_interval=4)
-optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=1e-3, weight_decay=0.05, fused=True))
+train_cfg = dict(max_epochs=10, val_interval=5)
+optim_wrapper = dict(
+    optimizer=dict(_delete_=True, type="AdamW", lr=1e-3, weight_decay=0.05, fused=True),
+    # These pretrained weights are ten times the usual size, so the usual steps would hardly move them.
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=8))),
+)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=50),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=True, convert_to_iter_based=True),

@@ -17,4 +17,4 @@ model = dict(
     )
 )
 
-train_cfg = dict(max_epochs=6, val_interval=3)
+train_cfg = dict(max_epochs=8, val_interval=4)

@@ -58,9 +58,9 @@ model = dict(
         nms_pre=1000,
         min_bbox_size=0,
         score_thr=0.02,
-        nms=dict(type="nms_rotated", iou_threshold=0.3),
+        nms=dict(type="nms_rotated", iou_threshold=0.1),
         max_per_img=500,
     ),
 )
 
-train_cfg = dict(max_epochs=6, val_interval=3)
+train_cfg = dict(max_epochs=8, val_interval=4)
