@@ -12,10 +12,14 @@ from typing import Any
 from . import __version__
 from .errors import InputError
 
-_EXTRA = {"mmengine", "mmcv", "mmdet", "mmrotate", "cv2", "numpy", "huggingface_hub", "safetensors"}
+_EXTRAS = {
+    "mmrotate": {"mmengine", "mmcv", "mmdet", "mmrotate", "cv2", "numpy", "huggingface_hub", "safetensors"},
+    "onnx": {"onnx", "onnxscript", "onnxruntime"},
+}
+_ENGINE_NEEDS = ("mmengine", "mmcv", "mmdet", "cv2")
 _INSTALL_EXTRA = (
-    "{} is missing: this needs the extra mmrot_ops[mmrotate]. In the mmrot_ops source, run "
-    '`pip install --no-build-isolation ".[mmrotate]"`; from a wheel, `pip install "FILE.whl[mmrotate]"`'
+    "{0} is missing: this needs the extra mmrot_ops[{1}]. In the mmrot_ops source, run "
+    '`pip install --no-build-isolation ".[{1}]"`; from a wheel, `pip install "FILE.whl[{1}]"`'
 )
 
 
@@ -33,9 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         # mmengine reports a config's missing base in words alone.
         missing = error.name or str(error).split()[0]
-        if missing not in _EXTRA:
+        extra = next((name for name, packages in _EXTRAS.items() if missing in packages), None)
+        if extra is None:
             raise
-        message = _INSTALL_EXTRA.format(missing)
+        message = _INSTALL_EXTRA.format(missing, extra)
     except InputError as error:
         message = str(error)
     except OSError as error:
@@ -48,10 +53,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _engine(module: str, function: str) -> Callable[..., Any]:
-    for package in ("mmengine", "mmcv", "mmdet", "cv2"):
+def _require(*packages: str) -> None:
+    for package in packages:
         if find_spec(package) is None:
             raise ModuleNotFoundError(name=package)
+
+
+def _engine(module: str, function: str) -> Callable[..., Any]:
+    _require(*_ENGINE_NEEDS)
     return getattr(importlib.import_module(f".engine.{module}", __package__), function)
 
 
@@ -79,6 +88,14 @@ def _parse_options(pairs: list[str]) -> dict[str, Any]:
 
 def _inspect(data: Path, out: Path) -> int:
     return 1 if _engine("inspection", "inspect")(data, out) else 0
+
+
+def _export(cfg_options: list[str] | None, **arguments: Any) -> int:
+    _require(*_ENGINE_NEEDS, *sorted(_EXTRAS["onnx"]))
+    from .export import export
+
+    export(cfg_options=_parse_options(cfg_options or []), **arguments)
+    return 0
 
 
 def _doctor() -> int:
@@ -151,6 +168,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--score-thr", type=float, default=0.3, help="the lowest score to keep (default: 0.3)")
     add("--no-draw", dest="draw", action="store_false", help="write no drawings")
     add("--device", help="such as cpu or cuda:1 (default: the GPU if there is one)")
+
+    add = command("export", _export, "Write a detector as an ONNX file, from image to final boxes.")
+    add("config", help="a config file, or the name of a shipped one, such as quickstart")
+    add("checkpoint", help="a checkpoint file or URL")
+    add("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
+    add("--size", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"), help="of the images (default: the tile)")
+    add("--cfg-options", nargs="+", action="extend", metavar="KEY=VALUE", help="changes to the config")
 
     add = command("inspect", _inspect, "Count, check and draw a data folder.")
     add("data", type=Path, metavar="DIR")

@@ -113,11 +113,8 @@ def _check_weight(input: Tensor, weight: Tensor, groups: int) -> None:
 def _common_dtype(input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Autocast lowers these two, as it does for any convolution."""
     dtype, device = torch.promote_types(input.dtype, weight.dtype), input.device.type
-    if (
-        dtype != torch.float64
-        and torch.amp.is_autocast_available(device)
-        and torch.is_autocast_enabled(device)
-    ):
+    # The meta device has no autocast. torch 2.10 cannot compile `is_autocast_available`.
+    if dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)
     return input.to(dtype), weight.to(dtype)
 

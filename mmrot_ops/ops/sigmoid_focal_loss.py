@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import reference
 from ..reference._loops import gradients
+from ..reference.iou_losses import mean_of_rows
 from ._checks import INDICES, check_choice, check_number, check_tensor, coordinate_dtype
 from ._library import define, plain_form
 
@@ -47,7 +48,7 @@ def sigmoid_focal_loss(
     loss = _forward(input, target.long(), weight, gamma, alpha)
     if reduction == "none":
         return loss
-    return loss.sum() / torch.sym_max(input.shape[0], 1) if reduction == "mean" else loss.sum()
+    return mean_of_rows(loss) if reduction == "mean" else loss.sum()
 
 
 @torch.library.register_fake(_forward)

@@ -62,16 +62,27 @@ def fold(step: Callable[..., Tensors], state: Tensors, items: Tensor, shared: Te
     if isinstance(items.shape[0], int) and items.shape[0] == 1:
         return step(*state, items[0], *shared)
     if is_traced(items):
-        return _scan(step, state, [items], shared)
+
+        def body(*tensors: Tensor) -> Tensors:  # The exporter warns about a Scan that stacks nothing.
+            return [*step(*tensors), tensors[len(state)].clone()]
+
+        return _scan(body, state, [items], shared)[:-1]
     for item in items:
         state = _Recomputed.apply(step, *state, item, *shared)
     return state
 
 
-def runs(count: int, length: int, device: torch.device) -> Tensor:
-    """0, 1, 2... in rows of `length`, until `count` is covered. ONNX Runtime needs at least one row."""
-    rows = torch.sym_max((count + length - 1) // length, 1)
+def runs(last: int, length: int, device: torch.device) -> Tensor:
+    """0, 1, 2... in rows of `length`, up to the row with `last`. ONNX Runtime cannot scan no rows."""
+    rows = last // length + 1
     return torch.arange(rows, device=device)[:, None] * length + torch.arange(length, device=device)
+
+
+def positions(mask: Tensor) -> tuple[Tensor, ...]:
+    """Where the mask is true, along each axis."""
+    found = mask.nonzero()
+    torch._check(found.shape[0] < 2**48)  # The bound that a trace would infer may not fit ONNX's int64.
+    return found.unbind(1)
 
 
 def with_zero_row(rows: Tensor) -> Tensor:
@@ -85,9 +96,11 @@ def gradients(
     wanted: Sequence[bool] = (),
 ) -> list[Any]:
     """The gradient of each argument, or of each that is `wanted`, given those of the results."""
+    if is_traced(_as_tuple(grads)[0]):  # The trace would go through, and give wrong numbers.
+        raise NotImplementedError("An op that computes gradients, such as convex_giou, has no ONNX form")
     wanted = wanted or [True] * len(arguments)
     # Inside an op autograd is off, and leaving inference mode is what turns it on again.
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
         arguments = tree_map_only(
             Tensor, lambda t: t.clone() if t.is_inference() else t.detach(), list(arguments)
         )

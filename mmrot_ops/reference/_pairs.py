@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
-from ._loops import in_pieces, with_zero_row
+from ._loops import in_pieces, positions, with_zero_row
 
 # Row by row overlaps of two lists of figures.
 Measure = Callable[[Tensor, Tensor], Tensor]
@@ -23,10 +22,11 @@ def measure_where(chosen: Tensor, measure: Measure, first: Tensor, second: Tenso
     def of_pairs(row: Tensor, column: Tensor, first: Tensor, second: Tensor) -> Tensor:
         return measure(first.index_select(0, row), second.index_select(0, column))
 
-    row, column = chosen.nonzero().unbind(1)
-    torch._check(row.shape[0] < 2**62)  # The bound that a trace would infer does not fit ONNX's int64.
+    row, column = positions(chosen)
     values = in_pieces(of_pairs, [row, column], [with_zero_row(first), with_zero_row(second)], cost)
-    return values.new_zeros(chosen.shape).index_put((row, column), values)
+    return (
+        values.new_zeros(chosen.numel()).scatter(0, row * chosen.shape[1] + column, values).view(chosen.shape)
+    )
 
 
 def all_pairs(

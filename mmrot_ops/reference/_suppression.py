@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._loops import fold, is_traced, runs, with_zero_row
+from ._loops import fold, is_traced, positions, runs, with_zero_row
 from ._pairs import Measure, measure_where, meet
 
 BLOCK = 128
@@ -22,9 +22,9 @@ def survivors(
 
     def settle(alive: Tensor, block: Tensor, figures: Tensor, bounds: Tensor, labels: Tensor) -> list[Tensor]:
         """Decide a block, all before it being decided, and let its survivors suppress what follows."""
-        later = torch.arange(alive.shape[0], device=alive.device) > block[-1]
-        rest = (alive & later & (labels == labels[block[-1:]])).nonzero()[:, 0]
-        both = torch.cat([block, rest])
+        place = torch.arange(alive.shape[0], device=alive.device)
+        at_risk = alive & (labels == labels[block[-1:]])
+        (both,) = positions((place >= block[:1]) & ((place <= block[-1:]) | at_risk))  # the block first
         rivals = alive[block, None] & alive[both] & (block[:, None] < both)
         rivals = rivals & (labels[block, None] == labels[both]) & meet(bounds[block], bounds[both])
         clash = measure_where(rivals, measure, figures[block], figures[both], cost) > iou_threshold
@@ -37,12 +37,11 @@ def survivors(
     labels = torch.zeros_like(by_score) if labels is None else labels[by_score]
     by_label = order(labels)  # Then a block has rivals only in itself and among its last label.
     visits = by_score[by_label]
-    # A last row that is never alive fills up the last block.
-    alive = with_zero_row(torch.ones_like(visits, dtype=torch.bool))
-    blocks = runs(count, BLOCK, figures.device).clamp(max=count)
-    shared = [with_zero_row(t) for t in (figures[visits], bounds[visits], labels[by_label])]
-    (alive,) = fold(settle, [alive], blocks, shared)
-    return by_score[alive[order(by_label)].nonzero()[:, 0]]
+    blocks = runs(count, BLOCK, figures.device)
+    rows = blocks.flatten().clamp(max=count)  # Rows that are never alive fill up the last block.
+    shared = [with_zero_row(t)[rows] for t in (figures[visits], bounds[visits], labels[by_label])]
+    (alive,) = fold(settle, [rows < count], blocks, shared)
+    return by_score[positions(alive[order(by_label)])]
 
 
 def order(keys: Tensor) -> Tensor:
@@ -60,7 +59,7 @@ def _greedy(clash: Tensor) -> Tensor:
 
     kept = torch.ones_like(clash[0])
     if is_traced(clash):
-        return fold(step, [kept], runs(BLOCK, 1, clash.device), [clash])[0]
+        return fold(step, [kept], runs(BLOCK - 1, 1, clash.device), [clash])[0]
     # Fewer launches than a turn for each box: after k rounds the first k verdicts are final.
     while not torch.equal(kept, again := ~(clash & kept[:, None]).any(0)):
         kept = again

@@ -1,6 +1,5 @@
 """Losses of the form 1 - overlap."""
 
-import torch
 from torch import Tensor
 
 from .box_giou import giou
@@ -29,9 +28,14 @@ def rotated_iou_loss(
     return scale * _reduced(1 - box_iou_rotated(pred, target, mode, aligned=True), weight, reduction)
 
 
+def mean_of_rows(losses: Tensor) -> Tensor:
+    """0 for no rows. The clamp is on a tensor because an export assumes that a dynamic size is positive."""
+    return losses.sum() / losses.new_full((), losses.shape[0]).clamp(min=1)
+
+
 def _reduced(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     if weight is not None:
         losses = losses * (weight if weight.dim() == 1 else weight.mean(1))
     if reduction == "none":
         return losses
-    return losses.sum() / (torch.sym_max(losses.shape[0], 1) if reduction == "mean" else 1)
+    return mean_of_rows(losses) if reduction == "mean" else losses.sum()

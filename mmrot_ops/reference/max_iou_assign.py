@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._horizontal import PAIR_COST, overlap
-from ._loops import in_pieces, piece_length
+from ._loops import in_pieces, is_traced, piece_length
 from .box_iou_rotated import box_iou_rotated
 
 
@@ -53,6 +53,8 @@ def match(
     min_pos_iou: float,
 ) -> tuple[Tensor, ...]:
     """What the op `max_iou_match` keeps of that matrix, from a few of its rows at a time."""
+    if is_traced(priors):
+        raise NotImplementedError("max_iou_assign serves training alone, and has no ONNX form")
     count, hidden = priors.shape[0], _hidden(priors, ignored, ignore_iof_thr, ignore_wrt_candidates)
     best, nearest = priors.new_full((count,), -1), priors.new_zeros(count, dtype=torch.int64)
     last_tied_box, box_best, first_tied_prior = nearest - 1, [], []

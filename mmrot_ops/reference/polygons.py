@@ -163,6 +163,7 @@ def _least_rectangle(points: Tensor) -> Tensor:
     dx, dy = (points[:, :, None] - points[:, None]).flatten(1, 2).unbind(-1)
     turn = (dx.sign() * dy.sign() < 0) | (dx == 0)
     axes = torch.stack([torch.where(turn, dy, dx), torch.where(turn, dx, dy)], -1).abs()
+    axes = _ratio(axes, axes.amax(-1, keepdim=True))  # or its square could overflow
     length = axes.norm(dim=-1, keepdim=True)
     axes = torch.where(length > 0, axes / length, 1 - torch.arange(2, device=axes.device))[:, :, None]
     u, v = (axes * offsets[:, None]).sum(-1), _cross(axes, offsets[:, None])
@@ -180,7 +181,7 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
         b = following(a)
         side = _cross(b - a, point - a)
         rising = b[..., 1] > point[..., 1]
-        crossings = ((a[..., 1] > point[..., 1]) != rising) & torch.where(rising, side > 0, side < 0)
+        crossings = ((a[..., 1] > point[..., 1]) != rising) & (torch.where(rising, side, -side) > 0)
         on_outline = (side == 0) & (((a - point) * (b - point)).sum(-1) <= 0)
         return (crossings.sum(-1) % 2 == 1) & ~on_outline.any(-1)
 

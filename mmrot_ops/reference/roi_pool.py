@@ -215,7 +215,8 @@ def _pool_bins(
     """Go through each bin's `samples` in runs. Results are (K, rows, columns, C)."""
     counts = (grids[:, 0] * grids[:, 1])[:, None, None, None]
     most = samples or torch.cat([counts.flatten(), counts.new_ones(1)]).max().item()
-    numbers, shared = runs(most, run, table.device), [maps, boxes, grids, shifts, table]  # type: ignore[arg-type]
+    torch._check(most >= 1)
+    numbers, shared = runs(most - 1, run, table.device), [maps, boxes, grids, shifts, table]  # type: ignore[arg-type]
     zeros = table.new_zeros(*shifts.shape[:3], table.shape[1])
     if average:
         return fold(_add_samples, [zeros], numbers, shared)[0] / counts.clamp(min=1)

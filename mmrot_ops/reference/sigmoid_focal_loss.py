@@ -1,10 +1,10 @@
 """The focal loss of one-against-all classifiers."""
 
-from typing import cast
-
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import softplus
+
+from .iou_losses import mean_of_rows
 
 
 def sigmoid_focal_loss(
@@ -15,10 +15,11 @@ def sigmoid_focal_loss(
     weight: Tensor | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    rows, classes = input.shape
+    classes = input.shape[1]
     is_target = target[:, None] == torch.arange(classes, device=input.device)
     logits = input.nan_to_num(torch.nan)
-    log_p, log_not_p = logsigmoid(logits), logsigmoid(-logits)
+    # ONNX's form of `logsigmoid` loses the tails.
+    log_p, log_not_p = -softplus(-logits, threshold=40), -softplus(logits, threshold=40)
     positive = -alpha * (gamma * log_not_p).exp() * log_p
     negative = -(1 - alpha) * (gamma * log_p).exp() * log_not_p
     loss = torch.where(is_target, positive, negative) * torch.where(target > classes, torch.nan, 1)[:, None]
@@ -26,4 +27,4 @@ def sigmoid_focal_loss(
         loss = loss * torch.where(is_target, weight.detach(), 1).prod(1, keepdim=True)
     if reduction == "none":
         return loss
-    return loss.sum() / cast(int, torch.sym_max(rows, 1)) if reduction == "mean" else loss.sum()
+    return mean_of_rows(loss) if reduction == "mean" else loss.sum()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ._horizontal import intersection
-from ._loops import fold, runs, with_zero_row
+from ._loops import fold, positions, runs, with_zero_row
 from ._suppression import order
 
 
@@ -51,5 +51,5 @@ def lowered(
     state = [with_zero_row(scores), left, torch.full_like(left, -1, dtype=torch.int64)]
     scores, _, turns = fold(select, state, runs(boxes.shape[0], 1, boxes.device), [with_zero_row(boxes)])
     ranked = order(turns)
-    kept = ranked[(turns[ranked] >= 0).nonzero()[:, 0]]
+    kept = ranked[positions(turns[ranked] >= 0)]
     return scores[kept], kept

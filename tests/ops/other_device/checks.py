@@ -1,6 +1,7 @@
 """Every op on a device with no kernels. `test_other_devices.py` runs this file in a process of its own."""
 
 import gc
+import math
 import re
 from pathlib import Path
 
@@ -72,6 +73,37 @@ def test_each_op_can_stand_in_for_its_kernel(row, layout):
             assert (got.dtype, got.is_contiguous()) == (want.dtype, want.is_contiguous())
 
 
+@pytest.mark.slow
+@over_rows
+@pytest.mark.parametrize("value", [math.nan, math.inf, -1e30, -3.0])
+def test_a_bad_value_gives_what_it_does_on_the_cpu(row, value):
+    arguments = row.arguments()
+    tensors = [v for name, v in arguments.items() if isinstance(v, torch.Tensor) and name not in row.features]
+    for tensor in tensors[:1]:
+        if tensor.is_floating_point():
+            tensor.view(-1)[3] = value
+    actual, expected = evaluate(row.op, row, moved(arguments)), evaluate(row.op, row, arguments)
+    for got, want in zip(actual, expected, strict=True):
+        scale = max(1, want.nan_to_num(0, 0, 0).abs().max().item()) if want.is_floating_point() else 0
+        torch.testing.assert_close(got.cpu(), want, rtol=0, atol=FLOAT32 * scale, equal_nan=True)
+
+
+def test_autocast_does_not_reach_inside_an_op():
+    arguments = moved(row_of("deform_conv2d").arguments(dtype=torch.float16))
+    expected = ops.deform_conv2d(**arguments)
+    with (
+        torch.library._scoped_library("aten", "IMPL") as aten,
+        torch.library._scoped_library("_", "IMPL") as rest,
+    ):
+        if not torch._C._dispatch_has_backend_fallback(torch.DispatchKey.AutocastPrivateUse1):
+            rest.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+        aten.impl(
+            "matmul", lambda *_: pytest.fail("autocast was asked to lower a product"), "AutocastPrivateUse1"
+        )
+        with torch.autocast(DEVICE.type, torch.float16):
+            assert_same([ops.deform_conv2d(**arguments)], [expected], 0)
+
+
 def far(rows, columns):
     rows[:, columns] += 20_000
     return rows
@@ -112,7 +144,7 @@ def one_huge_roi():
     return torch.cat([sampling.rois(50, True), torch.tensor([[0, 9, 9, 500, 400, 0.3]])])
 
 
-# In one piece, each needs several times the limit.
+# In one piece, each needs more than the limit.
 LARGE = {
     "box_iou_rotated": lambda: dict(boxes1=boxes.rotated(200), boxes2=boxes.rotated(200)),
     "rotated_iou_loss": lambda: dict(pred=boxes.rotated(8000), target=boxes.rotated(8000)),
