@@ -43,7 +43,7 @@ CLASHING = ["BLOCK_DIM_X", "BLOCK_DIM_Y", "divideUP", "threadsPerBlock"]
 
 # All that those Python modules take from mmengine and from the rest of mmcv.
 STAND_INS = {
-    "mmcv/__init__.py": "",
+    "mmcv/__init__.py": "from .version import __version__\n",
     "mmcv/utils/__init__.py": "",
     "mmengine/__init__.py": "",
     "mmengine/logging.py": "print_log = print\n",
@@ -103,6 +103,8 @@ def build(folder: Path) -> None:
     units["entries.cpp"] = "".join(
         [
             *(f'#include "pytorch/{op}.cpp"\n' for op in OPS),
+            # These two entries call their CPU kernels by name.
+            *(f'#include "pytorch/cpu/{op}.cpp"\n' for op in ["nms_quadri", "nms_rotated"]),
             _only_our_entries(csrc / "pytorch/cuda/cudabind.cpp", r"REGISTER_DEVICE_IMPL\(\s*(\w+)[^)]*\);?"),
             _only_our_entries(csrc / "pytorch/pybind.cpp", r'm\.def\(\s*"(\w+)[^;]*;'),
         ]
