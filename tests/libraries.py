@@ -56,7 +56,9 @@ def sanitizer_environment():
     ]
     return {
         "LD_PRELOAD": " ".join(runtimes),
-        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1",
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1"
+        # An absurd size must fail as it does without the sanitizer: with an exception.
+        ":allocator_may_return_null=1:max_allocation_size_mb=4096",
         "UBSAN_OPTIONS": "abort_on_error=1",  # Python then prints which test was running.
     }
 
