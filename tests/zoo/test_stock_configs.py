@@ -19,6 +19,7 @@ MIXED_PRECISION = {
 }
 THE_REST = {family: path for family, path in FAMILIES.items() if family not in QUICK} | MIXED_PRECISION
 BROKEN_BASE = STOCK / "gwd/rotated-retinanet-rbox-le135_r50_fpn_gwd_1x_dota.py"
+WRITTEN_FOR_MMROTATE_0 = STOCK / "s2anet/s2anet-le135_r50_fpn_3x_hrsc.py"
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,11 @@ def built_models():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(set(STOCK.glob("[a-z]*/*.py")) - {BROKEN_BASE}), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(STOCK.glob("[a-z]*/*.py")) - {BROKEN_BASE, WRITTEN_FOR_MMROTATE_0}),
+    ids=lambda p: p.stem,
+)
 def test_every_mmrotate_config_builds(path, built_models, monkeypatch):
     # Drawing the weights is most of the time that a build takes.
     for initialiser in ("kaiming_uniform_", "kaiming_normal_"):
@@ -66,9 +71,11 @@ def test_every_mmrotate_config_builds(path, built_models, monkeypatch):
         built_models.append(settings)
 
 
-def test_the_config_with_a_broken_base_is_still_broken():
+def test_the_two_configs_left_out_are_broken_upstream():
     with pytest.raises(FileNotFoundError):
         detector.load_config(BROKEN_BASE)
+    with DefaultScope.overwrite_default_scope("mmrotate"), pytest.raises(KeyError, match="S2ANet is not in"):
+        detector.build(detector.load_config(WRITTEN_FOR_MMROTATE_0))
 
 
 @pytest.mark.slow
