@@ -29,7 +29,7 @@ def slow(name, config, options):
 @pytest.mark.parametrize(
     "config, options",
     [
-        pytest.param(RETINANET, SMALL | FEW, id="retinanet"),
+        slow("retinanet", RETINANET, SMALL | FEW),
         slow("quickstart", "quickstart", {}),
         slow("stock oriented r-cnn", FAMILIES["oriented_rcnn"], SMALL | FEW_ROIS),
         slow("faster r-cnn", "faster-rcnn_r50_fpn_dpool_giou_1x_coco", SMALL | FEW_ROIS),

@@ -16,10 +16,10 @@ from tests.ops.tracing import Call, dynamic_shapes, resized, tensors_of
 BY_NAME = {row.name: row for row in ROWS}
 QUICK = [
     ("roi_align_rotated", "adaptive"),
-    ("box_iou_rotated", "wide"),
     ("nms_rotated", "labels anticlockwise"),
 ]
 MORE = [
+    ("box_iou_rotated", "wide"),
     ("pyramid_roi_align", "rotated"),
     ("rotated_feature_align", "corners"),
     ("sigmoid_focal_loss", "mean"),
