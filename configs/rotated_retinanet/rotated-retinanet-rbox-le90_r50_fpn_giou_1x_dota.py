@@ -2,6 +2,8 @@
 
 _base_ = "mmrotate::rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py"
 
+channels_last = True  # read by mmrot-ops train, test and predict
+
 model = dict(
     bbox_head=dict(reg_decoded_bbox=True, loss_bbox=dict(type="mmrot_ops.RotatedGIoULoss")),
     train_cfg=dict(assigner=dict(type="mmrot_ops.FusedMaxIoUAssigner")),
