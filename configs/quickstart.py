@@ -7,6 +7,7 @@ channels_last = True
 tiling = dict(size=320, overlap=96, scale="auto")
 
 assigner = dict(type="mmrot_ops.FusedMaxIoUAssigner")
+proposals = dict(nms_pre=300, max_per_img=200)  # per tile; raise both if a tile holds over 100 objects
 model = dict(
     data_preprocessor=dict(pad_size_divisor=16),
     backbone=dict(
@@ -34,10 +35,10 @@ model = dict(
     ),
     train_cfg=dict(
         rpn=dict(assigner=dict(assigner, min_pos_iou=0.15), sampler=dict(num=128), allowed_border=-1),
-        rpn_proposal=dict(nms_pre=300, max_per_img=200),
+        rpn_proposal=proposals,
         rcnn=dict(assigner=assigner, sampler=dict(num=128)),
     ),
-    test_cfg=dict(rpn=dict(nms_pre=1000, max_per_img=500), rcnn=dict(score_thr=0.01)),
+    test_cfg=dict(rpn=proposals, rcnn=dict(score_thr=0.01)),
 )
 
 train_pipeline = [
