@@ -1,6 +1,7 @@
 """mmengine's runner, with safe and atomic checkpoints, and DDP on CPUs."""
 
 import copy
+import itertools
 import logging
 import os
 from datetime import timedelta
@@ -61,8 +62,13 @@ def leave_ranks() -> None:
 class Runner(StockRunner):
     """Also keeps the console readable: the config, environment and hooks are listed in the log file alone."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    _numbers = itertools.count(1)
+
+    def __init__(self, *args: Any, cfg: Config, experiment_name: str | None = None, **kwargs: Any) -> None:
+        # mmengine finds a run's logger and statistics by its name and the second in which it started,
+        # so two quick runs in one process would share them.
+        name, number = experiment_name or Path(cfg.filename).stem, next(self._numbers)
+        super().__init__(*args, cfg=cfg, experiment_name=f"{name}_{number}" if number > 1 else name, **kwargs)
         self._console.setLevel(self._console_level)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
