@@ -125,7 +125,9 @@ def test_rotated_diou_loss_of_upright_boxes_equals_mmdets():
     )
 
 
-@pytest.mark.parametrize("kind, make", [(FusedGIoULoss, horizontal), (RotatedGIoULoss, rotated)])
+@pytest.mark.parametrize(
+    "kind, make", [(FusedGIoULoss, horizontal), (RotatedGIoULoss, rotated), (RotatedDIoULoss, rotated)]
+)
 def test_one_graph_serves_every_size_and_avg_factor(kind, make):
     torch.compiler.reset()
     compiled = torch.compile(kind(), fullgraph=True, dynamic=True, backend="aot_eager")
