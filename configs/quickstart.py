@@ -43,6 +43,7 @@ model = dict(
 
 train_pipeline = [
     dict(type="mmrot_ops.LoadTile"),
+    dict(type="mmrot_ops.RandomRoll", prob=0.5),
     dict(type="mmdet.LoadAnnotations", with_bbox=True, box_type="qbox"),
     dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox")),
     dict(type="mmdet.RandomFlip", prob=0.75, direction=["horizontal", "vertical", "diagonal"]),

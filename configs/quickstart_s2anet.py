@@ -63,4 +63,8 @@ model = dict(
     ),
 )
 
+# A shorter schedule, with flips as its only augmentation.
+train_dataloader = dict(
+    dataset=dict(pipeline=[s for s in _base_.train_pipeline if "RandomRoll" not in s.type])
+)
 train_cfg = dict(max_epochs=8, val_interval=4)

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -69,6 +70,8 @@ def _on_config(name: str) -> Callable[..., int]:
 
     def run(cfg_options: list[str] | None, **arguments: Any) -> int:
         function = _engine(name, name)
+        # mmrotate's heads use an attribute that mmdet has deprecated, on every step.
+        warnings.filterwarnings("ignore", "DeprecationWarning: `num_anchors`")
         function(cfg_options=_parse_options(cfg_options or []), **arguments)
         return 0
 

@@ -2,6 +2,6 @@
 
 from .dota_folder import DOTAFolderDataset
 from .tiling import Tiling
-from .transforms import LoadTile
+from .transforms import LoadTile, RandomRoll
 
-__all__ = ["DOTAFolderDataset", "LoadTile", "Tiling"]
+__all__ = ["DOTAFolderDataset", "LoadTile", "RandomRoll", "Tiling"]

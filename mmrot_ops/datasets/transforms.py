@@ -1,4 +1,4 @@
-"""The pipeline step that loads a tile."""
+"""Pipeline steps for tiles."""
 
 import hashlib
 import os
@@ -32,6 +32,35 @@ class LoadTile:
         window = results.get("window") or Window(0, 0, scene.shape[1], scene.shape[0])
         tile = cut_tile(scene, window, results.get("tile_scale", 1))
         results.update(img=tile, img_shape=tile.shape[:2], ori_shape=tile.shape[:2], scale_factor=(1.0, 1.0))
+        return results
+
+
+@TRANSFORMS.register_module()
+class RandomRoll:
+    """Shifts an image cyclically, along a line that cuts no object. It goes before `LoadAnnotations`.
+
+    The objects that the image's edges cut then lie inside it, as in a scene stitched from frames.
+    Without this, a model learns to expect them only at an edge.
+
+    Args:
+        prob: The chance of a shift, for each axis.
+    """
+
+    def __init__(self, prob: float = 0.5) -> None:
+        self.prob = prob
+
+    def __call__(self, results: dict) -> dict:
+        corners = np.array([instance["bbox"] for instance in results["instances"]], float).reshape(-1, 4, 2)
+        for axis, length in enumerate(results["img"].shape[1::-1]):
+            lines = np.arange(1, length)[:, None]
+            low, high = corners[..., axis].min(axis=1), corners[..., axis].max(axis=1)
+            free = lines[((lines <= low) | (lines >= high)).all(axis=1), 0]
+            if len(free) and np.random.rand() < self.prob:
+                line = np.random.choice(free)
+                results["img"] = np.roll(results["img"], -line, axis=1 - axis)
+                corners[..., axis] += np.where(low < line, length - line, -line)[:, None]
+        moved = zip(results["instances"], corners.reshape(-1, 8).tolist(), strict=True)
+        results["instances"] = [{**instance, "bbox": bbox} for instance, bbox in moved]
         return results
 
 

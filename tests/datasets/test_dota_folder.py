@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mmrot_ops.cli import main
-from mmrot_ops.datasets import DOTAFolderDataset, LoadTile, Tiling
+from mmrot_ops.datasets import DOTAFolderDataset, LoadTile, RandomRoll, Tiling
 from mmrot_ops.datasets.geometry import boxes_of, corners_of
 from mmrot_ops.datasets.images import read_image, write_image
 from mmrot_ops.datasets.tiling import choose_scale
@@ -134,6 +134,23 @@ def test_a_tiles_labels_lie_on_its_objects(tmp_path, cached):
                 whole.add(tuple(np.round(box[:2] * 2 + tile["window"][:2], -1)))
         assert (tile["img"][cv2.dilate(labelled, np.ones((3, 3))) == 0] > 128).sum() <= 3
     assert whole == set(map(tuple, boxes[:, :2]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rolling_moves_objects_whole_with_their_labels(seed):
+    np.random.seed(seed)
+    image = np.zeros((40, 60, 3), np.uint8)
+    instances = []
+    for shade, (x, y) in enumerate([(0, 0), (25, 14), (44, 30)], start=1):
+        image[y : y + 10, x : x + 16] = shade
+        instances.append(dict(bbox=[x, y, x + 16, y, x + 16, y + 10, x, y + 10], bbox_label=shade))
+    rolled = RandomRoll(prob=1)(dict(img=image, instances=instances))
+    assert not np.array_equal(rolled["img"], image)
+    for instance in rolled["instances"]:
+        rows, columns = np.nonzero(rolled["img"][..., 0] == instance["bbox_label"])
+        assert instance["bbox"][:2] == [columns.min(), rows.min()]
+        assert instance["bbox"][4:6] == [columns.max() + 1, rows.max() + 1]
+    assert RandomRoll(prob=1)(dict(img=image, instances=[]))["instances"] == []
 
 
 def test_empty_tiles_are_thinned_but_background_images_stay(tmp_path):
