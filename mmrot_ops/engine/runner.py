@@ -72,7 +72,8 @@ class Runner(StockRunner):
         self._console.setLevel(self._console_level)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
-        logger = super().build_logger(*args, **kwargs)
+        # Loggers are shared by name, and the default name is the same for two runs that start in one second.
+        logger = super().build_logger(*args, **{"name": self._log_dir, **kwargs})
         self._console = logger.handlers[0]
         self._console_level = self._console.level
         self._console.setLevel(max(logging.WARNING, self._console_level))
