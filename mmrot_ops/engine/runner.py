@@ -72,8 +72,7 @@ class Runner(StockRunner):
         self._console.setLevel(self._console_level)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
-        # Loggers are shared by name, and the default name is the same for two runs that start in one second.
-        logger = super().build_logger(*args, **{"name": self._log_dir, **kwargs})
+        logger = super().build_logger(*args, **kwargs)
         self._console = logger.handlers[0]
         self._console_level = self._console.level
         self._console.setLevel(max(logging.WARNING, self._console_level))
