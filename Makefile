@@ -31,7 +31,7 @@ demo: build
 # Rewrites the figures in docs/speed.md. PEER is an interpreter with a compiled mmcv.
 benchmark: build
 	$(BIN)/python tools/benchmark.py --out docs --peer $(or $(PEER),$(error set PEER: see docs/speed.md))
-	$(BIN)/python tools/benchmark.py --out docs --peer $(PEER) --steps --rounds 2
+	$(BIN)/python tools/benchmark.py --out docs --peer $(PEER) --steps --rounds 2 --patience 60 --rounds 2
 
 gpu-stage: $(VENV)/.installed
 	$(BIN)/python -m tests.mmcv_cuda stage build/peer
