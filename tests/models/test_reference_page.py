@@ -15,7 +15,12 @@ from mmrot_ops import registry
 
 PAGE = (Path(__file__).parents[2] / "docs/modules.md").read_text(encoding="utf-8")
 SNIPPETS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-BUILDERS = {"align": root.MODELS, "dataset": root.DATASETS, "evaluator": root.METRICS}
+BUILDERS = {
+    "transform": root.TRANSFORMS,
+    "align": root.MODELS,
+    "dataset": root.DATASETS,
+    "evaluator": root.METRICS,
+}
 
 
 def registered_types():
