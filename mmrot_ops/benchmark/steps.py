@@ -84,7 +84,7 @@ def _build(detector: Detector, way: str, scene: Scene) -> Any:
     if "roi_head" in cfg.model:
         model.roi_head.bbox_head.fc_cls.bias.data[0] = 5
     if cfg.get("channels_last"):
-        from ..engine.detector import use_channels_last
+        from ..inference.detector import use_channels_last
 
         use_channels_last(model)
     return model.to(scene.device)

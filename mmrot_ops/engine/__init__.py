@@ -1,7 +1,6 @@
-"""What the commands do, and `Detector`, which predicts from Python."""
+"""What extends mmengine: the runner, hooks, loops and the data plan."""
 
-from . import hooks, loops, pretrained  # noqa: F401  (they register themselves)
-from .detections import Detections
-from .detector import Detector
+from ..inference import Detections, Detector
+from . import hooks, loops  # noqa: F401  (they register themselves)
 
 __all__ = ["Detections", "Detector"]

@@ -10,8 +10,9 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
 from ..errors import InputError
+from ..files import written_whole
 from ..registry import HOOKS
-from .work_dir import LAST_CHECKPOINT, written_whole
+from .work_dir import LAST_CHECKPOINT
 
 
 @HOOKS.register_module()

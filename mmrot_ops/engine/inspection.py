@@ -11,8 +11,8 @@ from ..datasets.folder import Scene, Split, split_folders
 from ..datasets.geometry import boxes_of
 from ..datasets.images import read_image, write_image
 from ..errors import InputError
-from .detections import Detections
-from .drawing import contact_sheet, draw
+from ..inference.detections import Detections
+from ..inference.drawing import contact_sheet, draw
 
 _SAMPLES_PER_SPLIT = 8
 _SAMPLE_SIDE, _SHOWN_SIDE = 1024, 400

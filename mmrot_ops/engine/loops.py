@@ -13,12 +13,12 @@ from mmengine.runner import Runner, TestLoop, ValLoop, autocast
 from mmengine.runner.base_loop import BaseLoop
 from mmengine.structures import InstanceData
 
+from ..config_files import dataset_of
 from ..datasets.images import read_image
+from ..inference.detections import Detections
+from ..inference.detector import TiledModel
+from ..inference.results import ResultFolder
 from ..registry import LOOPS
-from .config import dataset_of
-from .detections import Detections
-from .detector import TiledModel
-from .results import ResultFolder
 
 _LABELS_ONLY = [
     dict(type="mmdet.LoadAnnotations", with_bbox=True, box_type="qbox"),

@@ -7,13 +7,13 @@ from typing import Any
 from mmengine import dist
 from mmengine.registry import init_default_scope
 
+from .. import config_files
+from ..checkpoints import adopt_checkpoint, read_checkpoint
 from ..datasets.folder import Split
 from ..errors import InputError
-from . import config as configs
-from .checkpoint import read_checkpoint
-from .results import ResultFolder
+from ..inference.results import ResultFolder
+from . import plan
 from .runner import Runner, join_ranks, leave_ranks
-from .train import generated_data
 
 
 def test(
@@ -30,26 +30,26 @@ def test(
     launcher: str = "none",
 ) -> dict[str, float]:
     """Score a checkpoint, and return the scores."""
-    cfg = configs.load(config, cfg_options)
+    cfg = config_files.load(config, cfg_options)
     contents = read_checkpoint(checkpoint)
     join_ranks(cfg, launcher)
     home = Path(checkpoint).parent if Path(checkpoint).is_file() else Path("work_dirs")
     folder = (work_dir or home / f"{Path(checkpoint).stem}_{split or 'val'}").absolute()
-    data = data or generated_data(cfg, home)
-    on_folder = configs.uses_folder(cfg, data, "test_dataloader")
+    data = data or plan.generated_data(cfg, home)
+    on_folder = plan.uses_folder(cfg, data, "test_dataloader")
     init_default_scope(cfg.get("default_scope", "mmengine"))
-    classes = configs.adopt_checkpoint(cfg, contents, cfg_options, on_folder)
+    classes = adopt_checkpoint(cfg, contents, cfg_options, on_folder)
     del contents
 
     if on_folder:
-        root = configs.split_root(cfg, "test_dataloader", data, "val")
+        root = plan.split_root(cfg, "test_dataloader", data, "val")
         scenes = Split.read(root.with_name(split or root.name))
         scenes.check(*scenes.unknown_classes(classes, "is not among the classes of training"))
         if dist.is_main_process():
             ResultFolder(folder / "detections", classes).claim(
                 {scene.name: scene.image for scene in scenes.scenes}
             )
-        configs.score_on_folder(cfg, "test", scenes.root, classes)
+        plan.score_on_folder(cfg, "test", scenes.root, classes)
         cfg.test_cfg.update(out_dir=str(folder / "detections"), draw_thr=0.3 if draw else None)
         cfg.test_evaluator.out_dir = str(folder)
         if merge_classes:
@@ -57,7 +57,7 @@ def test(
         if protocol:
             cfg.test_evaluator.eval_mode = protocol
         if ignore_difficult:
-            configs.dataset_of(cfg.test_dataloader).diff_thr = 0
+            config_files.dataset_of(cfg.test_dataloader).diff_thr = 0
     elif split or protocol or ignore_difficult or merge_classes or draw:
         raise InputError(
             "These options need `--data DIR`. Without it, the config's own data and metric are used"

@@ -10,12 +10,12 @@ import numpy as np
 from mmengine import dist
 from mmengine.config import Config
 
-from ..datasets.generated import generate_folder
+from .. import config_files
+from ..checkpoints import read_checkpoint
 from ..datasets.images import read_image, write_image
 from ..errors import InputError
-from . import config as configs
-from .checkpoint import read_checkpoint
-from .drawing import contact_sheet, draw
+from ..inference.drawing import contact_sheet, draw
+from . import plan
 from .loops import SceneValLoop
 from .runner import Runner, join_ranks, leave_ranks
 from .work_dir import claim, last_whole_checkpoint
@@ -34,7 +34,7 @@ def train(
     launcher: str = "none",
 ) -> Runner:
     """Train, and return the finished runner. `resume` is a checkpoint, or "auto" for the folder's last."""
-    cfg = configs.load(config, cfg_options)
+    cfg = config_files.load(config, cfg_options)
     if resume is None and cfg.get("resume"):
         resume = cfg.get("load_from") or "auto"
     if amp:
@@ -48,12 +48,12 @@ def train(
     join_ranks(cfg, launcher)
 
     with contextlib.ExitStack() as stack:
-        plan: list[Any] = [None, None]
+        choice: list[Any] = [None, None]
         if dist.is_main_process():
-            plan = _choose_folder(stack, cfg, work_dir, resume)
-        dist.broadcast_object_list(plan)
-        folder, resumed = plan
-        resumed_iter = _configure(cfg, data or generated_data(cfg, folder), folder, resumed)
+            choice = _choose_folder(stack, cfg, work_dir, resume)
+        dist.broadcast_object_list(choice)
+        folder, resumed = choice
+        resumed_iter = _configure(cfg, data or plan.generated_data(cfg, folder), folder, resumed)
         if dist.is_main_process():
             stack.callback(shutil.rmtree, folder / ".scenes", ignore_errors=True)
 
@@ -90,16 +90,6 @@ def _choose_folder(
     return [stack.enter_context(claim(given, default, given is not None and given.resolve() == home)), resume]
 
 
-def generated_data(cfg: Config, folder: Path) -> Path | None:
-    """Generate the scenes that the config asks for, if it does and they are not yet in `folder`."""
-    if not cfg.get("generated_data") or configs.dataset_of(cfg.train_dataloader).get("data_root"):
-        return None
-    if dist.is_main_process() and not (folder / "generated").exists():
-        generate_folder(folder / "generated", **cfg.generated_data)
-    dist.barrier()
-    return folder / "generated"
-
-
 def _configure(cfg: Config, data: Path | None, folder: Path, resumed: Path | str | None) -> int:
     """Fit the config to the run. Return the iteration that it starts from."""
     cfg.work_dir, cfg.resume = str(folder), resumed is not None
@@ -108,19 +98,19 @@ def _configure(cfg: Config, data: Path | None, folder: Path, resumed: Path | str
         cfg.load_from = str(resumed)
         # mmengine restores the seed only after the sampler has taken another.
         cfg.randomness = {**cfg.get("randomness", {}), "seed": checkpoint["meta"].get("seed")}
-    if configs.uses_folder(cfg, data, "train_dataloader"):
-        configs.train_on_folder(cfg, data, folder / ".scenes", checkpoint)
+    if plan.uses_folder(cfg, data, "train_dataloader"):
+        plan.train_on_folder(cfg, data, folder / ".scenes", checkpoint)
 
     saving = cfg.setdefault("default_hooks", {}).setdefault(
         "checkpoint", dict(type="CheckpointHook", interval=1)
     )
-    if saving is not None and configs.type_of(saving) == "CheckpointHook":
+    if saving is not None and config_files.type_of(saving) == "CheckpointHook":
         cfg.default_hooks.checkpoint.type = "mmrot_ops.AtomicCheckpointHook"
     hooks = list(cfg.get("custom_hooks") or [])
     # Each rank keeps batch statistics of its own, unless SyncBuffersHook averages them.
     needed = [dict(type="mmrot_ops.EpochSeedHook"), dict(type="SyncBuffersHook")]
     cfg.custom_hooks = hooks + [
-        hook for hook in needed if configs.type_of(hook) not in map(configs.type_of, hooks)
+        hook for hook in needed if config_files.type_of(hook) not in map(config_files.type_of, hooks)
     ]
     return 0 if checkpoint is None else checkpoint["meta"]["iter"]
 

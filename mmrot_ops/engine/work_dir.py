@@ -17,19 +17,6 @@ LAST_CHECKPOINT = "last_checkpoint"
 
 
 @contextlib.contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Yield a hidden path to write to. It takes the place of `path` once it is all on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
 def claim(given: Path | None, default: Path, resume: bool) -> Iterator[Path]:
     """Yield the run's folder, and keep other runs out of it.
 

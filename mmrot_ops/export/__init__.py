@@ -1,5 +1,5 @@
 """Writes a detector as one ONNX graph, from the image to the final boxes."""
 
-from .command import export
+from .writing import export
 
 __all__ = ["export"]

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from mmrot_ops import config_files
 from mmrot_ops.datasets.generated import generate_folder
-from mmrot_ops.engine import config as configs
-from mmrot_ops.engine import work_dir
+from mmrot_ops.engine import plan, work_dir
 from mmrot_ops.engine.train import train
 from mmrot_ops.errors import InputError
-
-from .conftest import TINY, run, run_python
+from tests.support.commands import TINY, run, run_python
 
 THREE_EPOCHS = {"train_cfg.max_epochs": 3, "default_hooks.checkpoint.max_keep_ckpts": 1}
 
@@ -149,14 +148,14 @@ def test_large_scenes_train_in_tiles_under_amp(tmp_path):
 
 def test_a_stock_config_gets_tiles_of_its_resize(data, tmp_path):
     (tmp_path / "stock.py").write_text("_base_ = 'mmrotate::r3det/r3det-oc_r50_fpn_1x_dota.py'")
-    cfg = configs.load("stock.py")
-    configs.train_on_folder(cfg, data, tmp_path, None)
+    cfg = config_files.load("stock.py")
+    plan.train_on_folder(cfg, data, tmp_path, None)
     assert cfg.tiling == dict(size=1024, overlap=200, scale=1)
-    steps = [configs.type_of(step) for step in cfg.train_dataloader.dataset.pipeline]
+    steps = [config_files.type_of(step) for step in cfg.train_dataloader.dataset.pipeline]
     assert steps == ["LoadTile", "LoadAnnotations", "ConvertBoxType", "RandomFlip", "PackDetInputs"]
     assert cfg.model.bbox_head_init.num_classes == cfg.model.bbox_head_refine[0].num_classes == 2
     with pytest.raises(InputError, match=r"tiling\.overlap must be from 0 to 768"):
-        configs.train_on_folder(configs.load("stock.py", {"tiling.overlap": 1024}), data, tmp_path, None)
+        plan.train_on_folder(config_files.load("stock.py", {"tiling.overlap": 1024}), data, tmp_path, None)
 
 
 @pytest.mark.parametrize(

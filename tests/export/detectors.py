@@ -7,7 +7,8 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.registry import MODELS, init_default_scope
 
-from mmrot_ops.engine import config as configs
+from mmrot_ops import config_files
+from mmrot_ops.checkpoints import set_class_count
 
 
 def noise(seed, height, width):
@@ -26,9 +27,9 @@ def predict(model, image):
 
 def write_untrained(config, path, options=None):
     """Each layer is scaled to outputs of unit spread, so that scores differ by more than their rounding."""
-    cfg = configs.load(config, options)
+    cfg = config_files.load(config, options)
     init_default_scope(cfg.default_scope)
-    configs.set_class_count(cfg.model, 3)
+    set_class_count(cfg.model, 3)
     torch.manual_seed(0)
     model = MODELS.build(cfg.model).eval()
     waiting = {

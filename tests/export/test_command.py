@@ -1,11 +1,11 @@
-"""`mmrot-ops export`, on untrained detectors. tests/engine/test_export.py has a trained one."""
+"""`mmrot-ops export`, on untrained detectors. tests/commands/test_export.py has a trained one."""
 
 import sys
 
 import pytest
 
 from mmrot_ops.cli import main
-from mmrot_ops.engine.detector import Detector
+from mmrot_ops.inference import Detector
 from tests.export.detectors import assert_same_detections, noise, write_untrained
 from tests.zoo.families import FAMILIES
 

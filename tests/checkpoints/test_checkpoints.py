@@ -10,14 +10,13 @@ from mmengine.logging import HistoryBuffer
 from mmengine.registry import MODELS, DefaultScope
 from safetensors.torch import save_file
 
+from mmrot_ops import config_files
+from mmrot_ops.checkpoints import read_checkpoint
 from mmrot_ops.datasets import Tiling
 from mmrot_ops.engine import Detector
-from mmrot_ops.engine import config as configs
-from mmrot_ops.engine.checkpoint import read_checkpoint
 from mmrot_ops.engine.train import train
 from mmrot_ops.errors import InputError
-
-from .conftest import OLD_CHECKPOINT, TINY, run
+from tests.support.commands import OLD_CHECKPOINT, TINY, run
 
 CLASS_LAYER = "roi_head.bbox_head.fc_cls.weight"
 
@@ -74,7 +73,7 @@ def test_a_detector_of_horizontal_boxes_predicts_on_whole_images():
     options = {"model.test_cfg.rcnn.score_thr": 0, "model.test_cfg.rpn.max_per_img": 10}
     options["test_dataloader.dataset.pipeline.1.scale"] = (128, 128)
     with DefaultScope.overwrite_default_scope("mmdet"):
-        torch.save(MODELS.build(configs.load(name).model).state_dict(), "bare.pth")
+        torch.save(MODELS.build(config_files.load(name).model).state_dict(), "bare.pth")
     detector = Detector(name, "bare.pth", cfg_options=options)
     found = detector(np.zeros((1000, 2000, 3), np.uint8), score_thr=0)
     assert detector.tiling is None and detector.classes[0] == "person"

@@ -7,10 +7,9 @@ import cv2
 import numpy as np
 import onnx
 
-from mmrot_ops.engine.detector import Detector
+from mmrot_ops.inference import Detector
 from tests.export.detectors import assert_same_detections
-
-from .conftest import ROOT, run
+from tests.support.commands import ROOT, run
 
 
 def test_the_exported_demo_detects_as_pytorch_does(demo):

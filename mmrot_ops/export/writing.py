@@ -1,4 +1,4 @@
-"""`mmrot-ops export`."""
+"""Traces a trained detector, checks the graph and writes it."""
 
 import json
 import os
@@ -11,9 +11,9 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from ..engine import config as configs
-from ..engine.detector import Detector
+from .. import config_files
 from ..errors import InputError
+from ..inference import Detector
 from .graph import DetectorGraph
 from .support import check_supported, refusal
 
@@ -39,10 +39,10 @@ def export(
     out = Path(out)
     if out.suffix != ".onnx" or out.is_dir():
         raise InputError(f"--out must name a file that ends in .onnx, got {out}")
-    cfg = configs.load(config, cfg_options)
+    cfg = config_files.load(config, cfg_options)
     detector = Detector(config, checkpoint, "cpu", {**(cfg_options or {}), **_our_extractor(cfg.model)})
-    steps = configs.image_steps(configs.dataset_of(cfg.test_dataloader).pipeline, tiled=False)
-    check_supported(detector.model, [configs.type_of(step) for step in steps])
+    steps = config_files.image_steps(config_files.dataset_of(cfg.test_dataloader).pipeline, tiled=False)
+    check_supported(detector.model, [config_files.type_of(step) for step in steps])
     tiling = detector.tiling
     if size is None:
         if tiling is None:
@@ -72,7 +72,7 @@ def export(
 def _our_extractor(model: Mapping[str, Any]) -> dict[str, str]:
     """The stock extractors branch on the RoIs of each level. Ours computes the same and can be traced."""
     extractor = model.get("roi_head", {}).get("bbox_roi_extractor")
-    if isinstance(extractor, Mapping) and configs.type_of(extractor) in _STOCK_EXTRACTORS:
+    if isinstance(extractor, Mapping) and config_files.type_of(extractor) in _STOCK_EXTRACTORS:
         return {"model.roi_head.bbox_roi_extractor.type": "mmrot_ops.PyramidRoIExtractor"}
     return {}
 

@@ -1,11 +1,11 @@
-"""Reads checkpoints without running code from them, and loads weights only where they fit."""
+"""Reads checkpoints without running code from them."""
 
 import contextlib
 import os
 import pickle
 import re
 from collections import OrderedDict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,6 @@ FORMAT = 1
 """The version of `meta["mmrot_ops"]`. Raise it when older code could misread a checkpoint."""
 
 _FORCE_SAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
-# A model works these out for itself, and whether they are saved depends on its mode and on library versions.
-_DERIVED = re.compile(r"\.(num_batches_tracked|filter|expanded_bias)$|^data_preprocessor\.")
 
 
 class _Inert:
@@ -99,38 +97,3 @@ def read_checkpoint(source: str | os.PathLike) -> dict[str, Any]:
         raise InputError(f"{source}: written by mmrot_ops {meta['mmrot_ops']['version']}; upgrade to read it")
     nn.modules.utils.consume_prefix_in_state_dict_if_present(weights, "module.")
     return contents
-
-
-def classes_of(checkpoint: Mapping[str, Any]) -> tuple[str, ...] | None:
-    meta = checkpoint["meta"]
-    for holder in (meta.get("dataset_meta") or {}, meta):
-        if classes := holder.get("classes") or holder.get("CLASSES"):
-            return tuple(map(str, classes))
-    return None
-
-
-def load_weights(
-    model: nn.Module, checkpoint: Mapping[str, Any], source: str | os.PathLike, afresh: Collection[str] = ()
-) -> None:
-    """Load all the model's weights, but for those named in `afresh`. Any misfit is an error."""
-    own, saved = model.state_dict(), checkpoint["state_dict"]
-    weights = OrderedDict(saved) | {key: own[key] for key in afresh}
-    weights._metadata = getattr(saved, "_metadata", None)  # type: ignore[attr-defined]
-    misshapen = [
-        f"{key} is {list(weights[key].shape)}, the model's is {list(tensor.shape)}"
-        for key, tensor in own.items()
-        if isinstance(weights.get(key), torch.Tensor) and weights[key].shape != tensor.shape
-    ]
-    misfits = {"of another shape": misshapen}
-    if not misshapen:
-        try:
-            missing, unexpected = model.load_state_dict(weights, strict=False)
-        except RuntimeError as error:  # A module's own objection, such as R3Det's box order.
-            raise InputError(f"{source}: {error}") from error
-        misfits = {
-            "missing from the file": [key for key in missing if not _DERIVED.search(key)],
-            "that the model has no place for": [key for key in unexpected if not _DERIVED.search(key)],
-        }
-    lines = [f"{len(keys)} {kind}, such as {'; '.join(keys[:3])}" for kind, keys in misfits.items() if keys]
-    if lines:
-        raise InputError("\n  ".join([f"{source}: the weights do not fit this config's model:", *lines]))

@@ -7,7 +7,7 @@ from mmrot_ops.datasets import Tiling
 from mmrot_ops.datasets.geometry import boxes_of, corners_of
 from mmrot_ops.datasets.tiling import cut_objects
 from mmrot_ops.engine import Detections
-from mmrot_ops.engine.merging import merge_tiles
+from mmrot_ops.inference.merging import merge_tiles
 
 WINDOWS = Tiling(200, 60).windows(900, 1000)
 

@@ -1,6 +1,5 @@
 from mmrot_ops import ops, reference
-
-from .conftest import run, run_python
+from tests.support.commands import run, run_python
 
 WITHOUT_EXTRAS = """
 import sys

@@ -9,8 +9,7 @@ import pytest
 from mmrot_ops.datasets.generated import generate_scene
 from mmrot_ops.datasets.images import read_image, write_image
 from mmrot_ops.engine import Detector
-
-from .conftest import ROOT, run, run_python
+from tests.support.commands import ROOT, run, run_python
 
 
 def scores(folder):

@@ -14,12 +14,12 @@ from mmengine.registry import MODELS, init_default_scope
 from torch import nn
 from tqdm import tqdm
 
+from .. import config_files
+from ..checkpoints import adopt_checkpoint, load_weights, read_checkpoint
 from ..datasets.geometry import boxes_of
 from ..datasets.images import as_8_bit, read_image
 from ..datasets.tiling import Tiling, Window, cut_tile
 from ..errors import InputError
-from . import config as configs
-from .checkpoint import load_weights, read_checkpoint
 from .detections import Detections
 from .merging import merge_tiles
 
@@ -53,16 +53,16 @@ class Detector:
             device = torch.empty(0, device=device or get_device()).device
         except (RuntimeError, AssertionError) as error:  # torch asserts that it was built with CUDA
             raise InputError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from error
-        cfg = configs.load(config, cfg_options)
+        cfg = config_files.load(config, cfg_options)
         contents = read_checkpoint(checkpoint)
         init_default_scope(cfg.get("default_scope", "mmengine"))
-        self.classes = configs.adopt_checkpoint(cfg, contents, cfg_options)
+        self.classes = adopt_checkpoint(cfg, contents, cfg_options)
         self.model = revert_sync_batchnorm(MODELS.build(cfg.model))
         load_weights(self.model, contents, checkpoint)
         if cfg.get("channels_last"):
             use_channels_last(self.model)
         self.model.to(device).eval()
-        steps = configs.dataset_of(cfg.test_dataloader).pipeline
+        steps = config_files.dataset_of(cfg.test_dataloader).pipeline
         self._tiled = TiledModel(self.model, self.classes, steps, cfg.tiling)
         self.tiling = self._tiled.tiling
 
@@ -101,7 +101,7 @@ class TiledModel:
     ) -> None:
         self.model, self.classes = model, tuple(classes)
         self.tiling = None if tiling is None else Tiling(**tiling)
-        self.pipeline = Compose([*configs.image_steps(pipeline, tiled=tiling is not None), _PACK])
+        self.pipeline = Compose([*config_files.image_steps(pipeline, tiled=tiling is not None), _PACK])
 
     @torch.no_grad()
     def __call__(self, image: np.ndarray, merge_classes: bool = False, progress: bool = False) -> Detections:

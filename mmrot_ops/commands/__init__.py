@@ -1,0 +1,4 @@
+"""A module per subcommand: its summary as the docstring, `add_arguments(parser)` and `run(...)`.
+
+`run` imports what it needs, so that `--help` and `doctor` work without the extras.
+"""

@@ -1,0 +1,69 @@
+"""The arguments and checks that several commands share."""
+
+import argparse
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+
+EXTRAS = {
+    "mmrotate": {"mmengine", "mmcv", "mmdet", "mmrotate", "cv2", "numpy", "huggingface_hub", "safetensors"},
+    "onnx": {"onnx", "onnxscript", "onnxruntime"},
+}
+CONFIG_HELP = "a config file, or the name of a shipped one, such as quickstart"
+
+
+def require_openmmlab(*others: str) -> None:
+    for package in ("mmengine", "mmcv", "mmdet", "cv2", *others):
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(name=package)
+    # mmrotate's heads use an attribute that mmdet has deprecated, on every step.
+    warnings.filterwarnings("ignore", "DeprecationWarning: `num_anchors`")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help=CONFIG_HELP)
+    parser.add_argument("checkpoint", help="a checkpoint file or URL")
+
+
+def add_merge_classes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--merge-classes", action="store_true", help="of overlapping boxes of any classes, keep the best"
+    )
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", type=Path, metavar="DIR", help="holds {train,val}/images/ and {train,val}/labelTxt/"
+    )
+
+
+def add_launcher(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none", help="pytorch for torchrun"
+    )
+    parser.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="changes to the config",
+    )
+
+
+def parse_options(pairs: list[str]) -> dict[str, Any]:
+    from mmengine.config import DictAction
+
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--cfg-options takes KEY=VALUE, but got {pair!r}")
+    parsed = argparse.Namespace()
+    DictAction([], "options")(argparse.ArgumentParser(), parsed, pairs)
+    return parsed.options

@@ -1,0 +1,31 @@
+"""Score a checkpoint on labelled images."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    common.add_model(parser)
+    common.add_data(parser)
+    common.add_merge_classes(parser)
+    common.add_launcher(parser)
+    add("--split", help="the subfolder of DIR to score (default: val)")
+    add(
+        "--work-dir", "--out", type=Path, metavar="W", help="for the results (default: beside the checkpoint)"
+    )
+    add("--protocol", choices=["area", "11points"], help="how AP is integrated (default: area)")
+    add("--ignore-difficult", action="store_true", help="count difficult objects neither way, as DOTA does")
+    add("--draw", action="store_true", help="also draw the detections")
+    common.add_cfg_options(parser)
+
+
+def run(cfg_options: list[str], **arguments: Any) -> int:
+    common.require_openmmlab()
+    from ..engine.test import test
+
+    test(cfg_options=common.parse_options(cfg_options), **arguments)
+    return 0

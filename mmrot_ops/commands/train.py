@@ -1,0 +1,34 @@
+"""Train a detector."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("config", help=common.CONFIG_HELP)
+    common.add_data(parser)
+    common.add_launcher(parser)
+    add(
+        "--work-dir",
+        type=Path,
+        metavar="W",
+        help="for checkpoints and logs (default: a new one in work_dirs/)",
+    )
+    add(
+        "--resume", nargs="?", const="auto", metavar="CHECKPOINT", help="go on from the last whole checkpoint"
+    )
+    add("--amp", action="store_true", help="mixed precision: float16 on a GPU, bfloat16 on a CPU")
+    add("--auto-scale-lr", action="store_true", help="scale the learning rate with the total batch size")
+    common.add_cfg_options(parser)
+
+
+def run(cfg_options: list[str], **arguments: Any) -> int:
+    common.require_openmmlab()
+    from ..engine.train import train
+
+    train(cfg_options=common.parse_options(cfg_options), **arguments)
+    return 0
