@@ -9,6 +9,14 @@ class InputError(ValueError):
     """Bad data, weights or options. The commands print its message without a traceback."""
 
 
+def missing_extra(package: str, extra: str) -> str:
+    """What to tell a user who lacks `package`. A `pip install` of our bare name would find nothing."""
+    return (
+        f"{package} is missing: this needs the extra mmrot_ops[{extra}]. In the mmrot_ops source, run "
+        f'`pip install --no-build-isolation ".[{extra}]"`; from a wheel, `pip install "FILE.whl[{extra}]"`'
+    )
+
+
 def raise_problems(problems: Sequence[str], advice: str = "") -> None:
     """Raise one error that lists the first of these problems, if there are any."""
     if len(problems) == 1:

@@ -61,3 +61,7 @@ def install() -> None:
     if os.environ.get("MMROT_OPS_BRIDGE") != "0" and not is_installed():
         sys.meta_path.insert(0, CureFinder)  # type: ignore[arg-type]
         sys.meta_path.append(ExtFinder)
+        if any(package in sys.modules for package in CURED_PACKAGES):
+            from .cures import cure_imported_modules
+
+            cure_imported_modules()

@@ -31,7 +31,7 @@ def nine_points(x, y, reach):
 
 
 @pytest.mark.parametrize("cure", CURES, ids=lambda cure: cure.patch.__name__)
-def test_each_cure_names_a_module_and_release_that_we_install(cure):
+def test_each_cure_finds_its_fault_in_the_releases_that_we_pin(cure):
     assert importlib.util.find_spec(cure.module)
     assert cure.applies()
 
@@ -75,7 +75,9 @@ def test_convnext_names_its_extra(monkeypatch):
     for name in ("mmcls", "mmcls.models"):
         monkeypatch.setitem(sys.modules, name, None)
     (config,) = Path(mmrotate.__file__).parent.glob(".mim/configs/convnext/*.py")
-    with pytest.raises(ImportError, match=r"needs mmcls.*mmrot_ops\[convnext\]"):
+    with pytest.raises(
+        ImportError, match=r"mmcls is missing.*pip install --no-build-isolation \S+\[convnext\]"
+    ):
         Config.fromfile(config)
 
 

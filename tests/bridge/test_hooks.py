@@ -4,16 +4,22 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
+import mmrot_ops
 
-def run(code, path=None, **variables):
+
+def run(code, path=None, *options, **variables):
     environment = {**os.environ, **variables}
     if path:
         environment["PYTHONPATH"] = os.pathsep.join([str(path), environment.get("PYTHONPATH", "")])
     done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)], env=environment, capture_output=True, text=True
+        [sys.executable, *options, "-c", textwrap.dedent(code)],
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -65,18 +71,50 @@ def test_another_ext_wins_and_its_mmcv_is_not_cured(tmp_path):
     assert run(code, make_package(tmp_path, files)) == "mmcv untouched"
 
 
-@pytest.mark.parametrize(("version", "cured"), [("1.0.0rc1", "True"), ("0.3.4", "False"), ("1.0.0", "False")])
-def test_a_cure_applies_only_to_its_versions(tmp_path, version, cured):
+@pytest.mark.parametrize("version", ["0.3.4", "1.0.0rc1", "9.9"])
+@pytest.mark.parametrize(("pool", "cured"), [("get_context('spawn').Pool(4)", True), ("None", False)])
+def test_a_cure_follows_the_fault_and_not_the_version(tmp_path, version, pool, cured):
     files = {
         "mmrotate/__init__.py": "",
         "mmrotate/version.py": f"__version__ = {version!r}",
-        "mmrotate/evaluation/functional/mean_ap.py": "get_context = None",
+        "mmrotate/evaluation/functional/mean_ap.py": f"get_context = None\nscore = lambda: {pool}",
     }
     code = """
         import mmrotate.evaluation.functional.mean_ap as module
         print(module.get_context is not None, type(module.__loader__).__name__)
     """
     assert run(code, make_package(tmp_path, files)) == f"{cured} SourceFileLoader"
+
+
+def test_an_unknown_mmcv_gets_the_exact_iou_and_imports_without_what_other_cures_replace(tmp_path):
+    files = {
+        "mmcv/__init__.py": "",
+        "mmcv/version.py": "__version__ = '9.9'",
+        "mmcv/ops/diff_iou_rotated.py": "diff_iou_rotated_2d = None",
+        "mmcv/ops/nms.py": "",
+    }
+    code = """
+        import mmcv.ops.nms, mmcv.ops.diff_iou_rotated as iou, mmrot_ops.ops
+        print(iou.diff_iou_rotated_2d is mmrot_ops.ops.diff_iou_rotated_2d)
+    """
+    assert run(code, make_package(tmp_path, files)) == "True"
+
+
+def test_without_the_pth_file_an_import_of_ours_installs_the_bridge(tmp_path):
+    files = {
+        "mmcv/__init__.py": "",
+        "mmengine/__init__.py": "",
+        "mmengine/config/config.py": "class Config:\n    fromfile = staticmethod(print)",
+    }
+    code = """
+        from mmengine.config.config import Config
+        import importlib.util
+        print(importlib.util.find_spec("mmcv._ext"), Config.fromfile is print)
+        import mmrot_ops.cli
+        print(mmrot_ops.bridge.supplies_ext(), Config.fromfile is print)
+    """
+    path = os.pathsep.join([str(make_package(tmp_path, files)), str(Path(mmrot_ops.__file__).parents[1])])
+    assert run(code, path, "-S").split() == ["None", "True", "True", "False"]
 
 
 def test_openmmlab_sees_an_ext():

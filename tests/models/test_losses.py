@@ -136,3 +136,13 @@ def test_one_graph_serves_every_size_and_avg_factor(kind, make):
         with torch.compiler.set_stance("default" if count == 9 else "fail_on_recompile"):
             actual = value_and_gradients(compiled, *inputs, avg_factor=count - 2)
         torch.testing.assert_close(actual, value_and_gradients(kind(), *inputs, avg_factor=count - 2))
+
+
+@pytest.mark.parametrize("kind", [RotatedGIoULoss, RotatedDIoULoss])
+def test_rotated_losses_take_the_linear_mode_and_refuse_the_others(kind):
+    box, its_middle_half = torch.tensor([[9.0, 9, 8, 2, 0.3]]), torch.tensor([[9.0, 9, 4, 2, 0.3]])
+    for options in ({"mode": "linear"}, {"linear": True}):
+        assert kind(loss_weight=3.0, **options)(box, its_middle_half).item() == pytest.approx(1.5)
+    for mode in ("log", "square"):
+        with pytest.raises(ValueError, match=f"{kind.__name__} takes only mode='linear', got '{mode}'"):
+            kind(mode=mode)

@@ -31,4 +31,5 @@ def test_a_prefixed_name_needs_no_import_of_ours_and_no_mmrotate():
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.startswith("RoIAlign(output_size=(7, 7), spatial_scale=0.25"), done.stderr
-    assert 'AlignRefineHead needs mmrotate: pip install "mmrot_ops[mmrotate]"' in done.stderr
+    assert "AlignRefineHead cannot be built. mmrotate is missing" in done.stderr
+    assert 'pip install --no-build-isolation ".[mmrotate]"' in done.stderr

@@ -159,3 +159,21 @@ def test_misuse_is_named():
         module(pyramid(STRIDES, channels=4), make_rois(6))
     with pytest.raises(TypeError, match="both output_size and its old name out_size"):
         extractor({**ROTATED, "output_size": 5})
+
+
+class Squared(layers.RoIAlignRotated):
+    def forward(self, input, rois):
+        return super().forward(input, rois).square()
+
+
+@pytest.mark.parametrize("way", ["subclass", "hook"])
+@pytest.mark.parametrize("count", [0, 1, 24])
+def test_a_layers_own_forward_is_called(way, count):
+    features, rois, plain = pyramid(STRIDES), make_rois(6, count), extractor(ROTATED)
+    module = extractor({**ROTATED, "type": Squared} if way == "subclass" else ROTATED)
+    for layer in module.roi_layers if way == "hook" else ():
+        layer.register_forward_hook(lambda layer, inputs, pooled: pooled.square())
+    torch.testing.assert_close(
+        outputs_and_gradients(module, features, rois, 1.3),
+        outputs_and_gradients(plain, features, rois, 1.3, call=lambda *args: plain(*args).square()),
+    )

@@ -4,6 +4,15 @@ This loads in the middle of an upstream import, so a cure imports torch or OpenM
 """
 
 from . import mmcv, mmdet, mmengine, mmrotate
-from ._hook import CURES, Cure, find_cured_spec
+from ._hook import CURES, Cure, cure_imported_modules, find_cured_spec
 
-__all__ = ["CURES", "Cure", "find_cured_spec", "mmcv", "mmdet", "mmengine", "mmrotate"]
+__all__ = [
+    "CURES",
+    "Cure",
+    "cure_imported_modules",
+    "find_cured_spec",
+    "mmcv",
+    "mmdet",
+    "mmengine",
+    "mmrotate",
+]

@@ -1,59 +1,81 @@
-"""Declares cures, and applies each when its module is imported."""
+"""Declares cures, and applies each when its module is imported and has the fault."""
 
 import importlib
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 from .. import CureFinder, supplies_ext
 
 Patch = Callable[[Any], None]
+Symptom = Callable[[Any], bool]
+"""Whether a module needs a cure. Never a version number: forks and checkouts number themselves freely."""
 
 
-@dataclass(frozen=True)
+def defines(*names: str) -> Symptom:
+    """The module has these, such as `"Class.method"`. For a cure that changes no right result."""
+
+    def symptom(module: Any) -> bool:
+        try:
+            attrgetter(*names)(module)
+        except AttributeError:
+            return False
+        return True
+
+    return symptom
+
+
+def mentions(text: str) -> Symptom:
+    """The module's source holds this text. It can be asked before the module has run."""
+    return lambda module: text in (module.__loader__.get_source(module.__name__) or "")
+
+
+@dataclass
 class Cure:
     module: str
-    versions: str
-    """The releases of the module's package that have the fault, as a version specifier."""
     fault: str
+    symptom: Symptom
     patch: Patch
     before: bool
     needs_our_ext: bool
     """Whether to leave the fault alone beside a compiled mmcv. That holds for all of mmcv's own."""
+    applied: bool = False
 
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
 
-    def applies(self) -> bool:
-        """Whether the cure is due with what is installed. This imports the package."""
-        from packaging.specifiers import SpecifierSet
+    def apply_if_due(self, module: ModuleType) -> None:
+        if (not self.needs_our_ext or supplies_ext()) and self.symptom(module):
+            self.patch(module)
+            self.applied = True
 
-        if self.needs_our_ext and not supplies_ext():
-            return False
-        # Not from metadata: these packages are often run from a checkout, and mmcv has two names.
-        version = importlib.import_module(f"{self.package}.version").__version__
-        return SpecifierSet(self.versions).contains(version, prereleases=True)
+    def applies(self) -> bool:
+        """Whether what is installed gets the cure. This imports its module."""
+        parts = self.module.split(".")
+        if all(find_spec(".".join(parts[: depth + 1])) for depth in range(len(parts))):
+            importlib.import_module(self.module)
+        return self.applied
 
     def __str__(self) -> str:
-        return f"{self.package}{self.versions}: {self.fault}"
+        return f"{self.package}: {self.fault}"
 
 
 CURES: list[Cure] = []
 
 
 def cure(
-    module: str, versions: str, fault: str, before: bool = False, needs_our_ext: bool = False
+    module: str, fault: str, symptom: Symptom, before: bool = False, needs_our_ext: bool = False
 ) -> Callable[[Patch], Patch]:
     """Have the decorated function called with `module` just after its body runs, or just `before`."""
 
     def declare(patch: Patch) -> Patch:
-        CURES.append(
-            Cure(module, versions, fault, patch, before, needs_our_ext or module.startswith("mmcv."))
-        )
+        CURES.append(Cure(module, fault, symptom, patch, before, needs_our_ext or module.startswith("mmcv.")))
         return patch
 
     return declare
@@ -69,14 +91,13 @@ class _CuringLoader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        due = [cure for cure in self._cures if cure.applies()]
-        for cure in due:
+        for cure in self._cures:
             if cure.before:
-                cure.patch(module)
+                cure.apply_if_due(module)
         self._loader.exec_module(module)
-        for cure in due:
+        for cure in self._cures:
             if not cure.before:
-                cure.patch(module)
+                cure.apply_if_due(module)
 
 
 def find_cured_spec(name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
@@ -89,3 +110,10 @@ def find_cured_spec(name: str, path: Sequence[str] | None, target: ModuleType | 
             spec.loader = _CuringLoader(spec.loader, cures)  # type: ignore[assignment]
             return spec
     return None
+
+
+def cure_imported_modules() -> None:
+    """Cure the modules that were imported before the hooks were there."""
+    for cure in CURES:
+        if not cure.before and (module := sys.modules.get(cure.module)):
+            cure.apply_if_due(module)

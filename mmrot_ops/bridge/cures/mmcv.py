@@ -4,12 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ._hook import cure
-
-RELEASED = ">=2.0.0rc4,<2.3"
+from ._hook import cure, defines, mentions
 
 
-@cure("mmcv.ops.points_in_polygons", ">=2.0.0rc4,<2.1", "points_in_polygons puts its result on a GPU")
+@cure("mmcv.ops.points_in_polygons", "points_in_polygons puts its result on a GPU", mentions(".cuda()"))
 def keep_points_on_their_device(module: Any) -> None:
     from ... import ops
 
@@ -22,8 +20,8 @@ def keep_points_on_their_device(module: Any) -> None:
 
 @cure(
     "mmcv.ops.diff_iou_rotated",
-    RELEASED,
     "diff_iou_rotated_2d, and so RotatedIoULoss, is wrong for boxes with collinear edges",
+    defines("diff_iou_rotated_2d"),
 )
 def use_exact_iou(module: Any) -> None:
     from ... import ops
@@ -31,7 +29,11 @@ def use_exact_iou(module: Any) -> None:
     module.diff_iou_rotated_2d = ops.diff_iou_rotated_2d
 
 
-@cure("mmcv.ops.deform_conv", RELEASED, "deform_conv2d refuses a batch that im2col_step does not divide")
+@cure(
+    "mmcv.ops.deform_conv",
+    "deform_conv2d refuses a batch that im2col_step does not divide",
+    defines("deform_conv2d"),
+)
 def accept_any_batch(module: Any) -> None:
     apply = module.deform_conv2d
     defaults = (1, 0, 1, 1, 1, False)  # stride, padding, dilation, groups, deform_groups, bias
@@ -47,7 +49,11 @@ def _nothing_kept(boxes: Any) -> tuple[Any, Any]:
     return boxes.new_zeros((0, boxes.shape[-1] + 1)), boxes.new_zeros(0).long()
 
 
-@cure("mmcv.ops.nms", RELEASED, "nms_rotated and nms_quadri return None as the indices of no boxes")
+@cure(
+    "mmcv.ops.nms",
+    "nms_rotated and nms_quadri return None as the indices of no boxes",
+    defines("nms_rotated"),
+)
 def return_empty_indices(module: Any) -> None:
     def accept_no_boxes(nms: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(nms)
@@ -56,14 +62,14 @@ def return_empty_indices(module: Any) -> None:
 
         return checked_nms
 
-    module.nms_rotated = accept_no_boxes(module.nms_rotated)
-    module.nms_quadri = accept_no_boxes(module.nms_quadri)
+    for name in {"nms_rotated", "nms_quadri"} & vars(module).keys():
+        setattr(module, name, accept_no_boxes(getattr(module, name)))
 
 
 @cure(
     "mmcv.ops.nms",
-    RELEASED,
     "batched_nms fails on no boxes, and mixes classes up when a coordinate is negative, huge or NaN",
+    defines("batched_nms"),
 )
 def suppress_by_label(module: Any) -> None:
     from ... import ops
@@ -80,7 +86,8 @@ def suppress_by_label(module: Any) -> None:
             max_num = options.pop("max_num", -1)
             if "iou_thr" in options:  # mmcv's old name
                 options["iou_threshold"] = options.pop("iou_thr")
-            dets, kept = getattr(ops, kind)(boxes, scores, labels=idxs.long(), **options)
+            labels = idxs.to(boxes.device).long()  # DDQ-DETR's are on the CPU
+            dets, kept = getattr(ops, kind)(boxes, scores, labels=labels, **options)
             return (dets[:max_num], kept[:max_num]) if max_num > 0 else (dets, kept)
         if boxes.shape[0] == 0:
             return _nothing_kept(boxes)

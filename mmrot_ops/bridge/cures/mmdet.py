@@ -4,9 +4,7 @@ import functools
 from typing import Any
 
 from ._calls import with_method
-from ._hook import cure
-
-RELEASED = ">=3.0.0rc0,<3.4"
+from ._hook import cure, defines, mentions
 
 
 def _widen_bfloat16(head: Any, inputs: Any, outputs: Any) -> Any:
@@ -20,8 +18,8 @@ def _widen_bfloat16(head: Any, inputs: Any, outputs: Any) -> Any:
 
 @cure(
     "mmdet.models.dense_heads.base_dense_head",
-    RELEASED,
     "under bfloat16 autocast, dense heads round their anchors and boxes to 4 pixels at x = 1000",
+    defines("BaseDenseHead"),
 )
 def predict_in_float32(module: Any) -> None:
     init = module.BaseDenseHead.__init__
@@ -51,8 +49,8 @@ def keep_rois_wide(extractor: Any) -> None:
 
 @cure(
     "mmdet.models.roi_heads.roi_extractors.single_level_roi_extractor",
-    RELEASED,
     "SingleRoIExtractor rounds RoIs to half precision along with the features",
+    mentions("rois.type_as("),
     needs_our_ext=True,
 )
 def keep_horizontal_rois_wide(module: Any) -> None:

@@ -4,15 +4,14 @@ import functools
 import importlib.util
 from typing import Any
 
-from ._hook import cure
-
-RELEASED = ">=0.7,<0.12"
+from ...errors import missing_extra
+from ._hook import cure, defines
 
 
 @cure(
     "mmengine.visualization.visualizer",
-    RELEASED,
     "drawing a shape over the image's edge shrinks and shifts the picture",
+    defines("Visualizer.set_image"),
 )
 def freeze_axes(module: Any) -> None:
     set_image = module.Visualizer.set_image
@@ -25,7 +24,11 @@ def freeze_axes(module: Any) -> None:
     module.Visualizer.set_image = set_image_and_freeze
 
 
-@cure("mmengine.optim.optimizer.amp_optimizer_wrapper", RELEASED, "AmpOptimWrapper refuses a CPU")
+@cure(
+    "mmengine.optim.optimizer.amp_optimizer_wrapper",
+    "AmpOptimWrapper refuses a CPU",
+    defines("is_cuda_available", "GradScaler"),
+)
 def allow_cpu_amp(module: Any) -> None:
     import torch
     from mmengine.device import get_device
@@ -36,7 +39,11 @@ def allow_cpu_amp(module: Any) -> None:
         module.GradScaler = functools.partial(torch.amp.GradScaler, "cpu", enabled=False)
 
 
-@cure("mmengine.config.config", RELEASED, "the ConvNeXt config blames PYTHONPATH when mmcls is not installed")
+@cure(
+    "mmengine.config.config",
+    "the ConvNeXt config blames PYTHONPATH when mmcls is not installed",
+    defines("Config.fromfile"),
+)
 def name_missing_mmcls(module: Any) -> None:
     fromfile = module.Config.fromfile
 
@@ -46,7 +53,7 @@ def name_missing_mmcls(module: Any) -> None:
             return fromfile(*args, **kwargs)
         except ImportError as error:
             if "'mmcls." in str(error) and importlib.util.find_spec("mmcls") is None:
-                raise ImportError('This config needs mmcls: pip install "mmrot_ops[convnext]"') from error
+                raise ImportError(missing_extra("mmcls", "convnext")) from error
             raise
 
     module.Config.fromfile = staticmethod(fromfile_with_hint)

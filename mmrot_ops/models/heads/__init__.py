@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
+from ...errors import missing_extra
 from ...registry import MODELS
 from .alignment import FeatureRefineModule, OrientedAlignConv
 
@@ -13,7 +14,7 @@ else:
     @MODELS.register_module()
     class AlignRefineHead:  # type: ignore[no-redef]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            raise ImportError('AlignRefineHead needs mmrotate: pip install "mmrot_ops[mmrotate]"')
+            raise ImportError(f"AlignRefineHead cannot be built. {missing_extra('mmrotate', 'mmrotate')}")
 
 
 __all__ = ["AlignRefineHead", "FeatureRefineModule", "OrientedAlignConv"]

@@ -1,6 +1,6 @@
 """Losses of the form 1 - overlap, behind mmdet's loss interface."""
 
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import torch
 from mmdet.structures.bbox import BaseBoxes, get_box_tensor
@@ -87,27 +87,45 @@ class FusedGIoULoss(_OverlapLoss):
         return ops.giou_loss(pred, target, weight, reduction, scale, self.eps)
 
 
+class _RotatedLoss(_OverlapLoss):
+    overlap: ClassVar[Literal["giou", "diou"]]
+
+    def __init__(
+        self,
+        eps: float = 1e-6,
+        reduction: str = "mean",
+        loss_weight: float = 1.0,
+        mode: str = "linear",
+        linear: bool = False,
+    ) -> None:
+        super().__init__(eps, reduction, loss_weight)
+        if mode != "linear" and not linear:
+            raise ValueError(
+                f"{type(self).__name__} takes only mode='linear', got {mode!r}: its overlap can be negative, "
+                "where a logarithm is undefined and a square would reward moving away"
+            )
+
+    def _loss(
+        self, pred: Tensor, target: Tensor, weight: Tensor | None, reduction: str, scale: float
+    ) -> Tensor:
+        return ops.rotated_iou_loss(pred, target, weight, reduction, scale, self.overlap)
+
+
 @MODELS.register_module()
-class RotatedGIoULoss(_OverlapLoss):
+class RotatedGIoULoss(_RotatedLoss):
     """1 - GIoU of rotated boxes (cx, cy, w, h, angle), which are enclosed in their convex hull.
 
-    It takes the arguments of `FusedGIoULoss`. The geometry needs no guard, so `eps` has no effect.
+    It takes the arguments of `RotatedIoULoss` by name, with "linear" as the only `mode`. `eps` has no effect.
     """
 
-    def _loss(
-        self, pred: Tensor, target: Tensor, weight: Tensor | None, reduction: str, scale: float
-    ) -> Tensor:
-        return ops.rotated_iou_loss(pred, target, weight, reduction, scale, "giou")
+    overlap = "giou"
 
 
 @MODELS.register_module()
-class RotatedDIoULoss(_OverlapLoss):
+class RotatedDIoULoss(_RotatedLoss):
     """1 - IoU + (distance of the centres / diagonal of the horizontal box around both)², for rotated boxes.
 
-    It takes the arguments of `FusedGIoULoss`. The geometry needs no guard, so `eps` has no effect.
+    It takes the arguments of `RotatedGIoULoss`.
     """
 
-    def _loss(
-        self, pred: Tensor, target: Tensor, weight: Tensor | None, reduction: str, scale: float
-    ) -> Tensor:
-        return ops.rotated_iou_loss(pred, target, weight, reduction, scale, "diou")
+    overlap = "diou"

@@ -11,6 +11,8 @@ from ...layers._roi_layer import RoILayer
 from ...ops._checks import check_tensor, coordinate_dtype
 from ...registry import MODELS
 
+_OUR_LAYERS = "mmrot_ops.layers."
+
 
 def _find_layer(name: str | type) -> type[RoILayer]:
     if isinstance(name, type) and name.__module__.startswith("mmcv.ops."):  # a pure-Python config's `type`
@@ -20,6 +22,19 @@ def _find_layer(name: str | type) -> type[RoILayer]:
         known = sorted(key for key, value in MODELS.module_dict.items() if issubclass(value, RoILayer))
         raise ValueError(f"roi_layer.type must be one of {known}, got {name!r}")
     return found
+
+
+def _pools_as_it_is_called(layers: Sequence[RoILayer]) -> bool:
+    """Whether `pool_pyramid` stands for calling each layer. It knows no subclass's `forward`, and no hook."""
+    for layer in layers:
+        if layer._forward_hooks or layer._forward_pre_hooks or "forward" in layer.__dict__:
+            return False
+        for kind in type(layer).__mro__:
+            if kind.__module__.startswith(_OUR_LAYERS) or "pool_pyramid" in kind.__dict__:
+                break
+            if "forward" in kind.__dict__:
+                return False
+    return True
 
 
 def _sizes(rois: Tensor) -> Tensor:
@@ -76,4 +91,9 @@ class PyramidRoIExtractor(SingleRoIExtractor):
         # The stock extractors do not rescale on a single level, and weights trained on them expect that.
         if roi_scale_factor is not None and len(feats) > 1:
             rois = self.roi_rescale(rois, roi_scale_factor)
-        return layers[0].pool_pyramid(layers, feats, rois, levels)
+        if _pools_as_it_is_called(layers):
+            return layers[0].pool_pyramid(layers, feats, rois, levels)
+        # Even a level with no RoIs is called, so that it gets a gradient.
+        members = [(levels == level).nonzero()[:, 0] for level in range(len(feats))]
+        pooled = [layer(feat, rois[own]) for layer, feat, own in zip(layers, feats, members, strict=True)]
+        return torch.cat(pooled)[torch.cat(members).argsort()]
