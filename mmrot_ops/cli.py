@@ -8,13 +8,9 @@ from collections.abc import Sequence
 from . import __version__
 from .commands import benchmark, doctor, export, inspect, predict, test, train
 from .commands.common import EXTRAS
-from .errors import InputError
+from .errors import InputError, missing_extra
 
 _COMMANDS = (train, test, predict, export, inspect, doctor, benchmark)
-_INSTALL_EXTRA = (
-    "{0} is missing: this needs the extra mmrot_ops[{1}]. In the mmrot_ops source, run "
-    '`pip install --no-build-isolation ".[{1}]"`; from a wheel, `pip install "FILE.whl[{1}]"`'
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         extra = next((name for name, packages in EXTRAS.items() if missing in packages), None)
         if extra is None:
             raise
-        message = _INSTALL_EXTRA.format(missing, extra)
+        message = missing_extra(missing, extra)
     except InputError as error:
         message = str(error)
     except OSError as error:
