@@ -1,28 +1,45 @@
-"""Each upstream fault, through the upstream call that shows it."""
+"""Each upstream fault, through the upstream call that shows it.
+
+The last test runs those marked `needs_a_cure` again with the cures off, where each must fail.
+"""
 
 import importlib.util
 import math
 import multiprocessing
+import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import mmcv.ops
 import mmrotate
 import numpy as np
 import pytest
 import torch
+from mmdet.apis import DetInferencer
 from mmdet.models import RPNHead, SingleRoIExtractor
 from mmengine import Config, ConfigDict, DefaultScope
 from mmengine.optim import AmpOptimWrapper
 from mmengine.structures import InstanceData
 from mmengine.visualization import Visualizer
+from mmrotate.datasets import DOTADataset
 from mmrotate.evaluation import eval_rbbox_map
 from mmrotate.models import BCConvexGIoULoss, RotatedIoULoss, RotatedSingleRoIExtractor, SASAssigner
-from mmrotate.structures import QuadriBoxes, qbox2rbox
+from mmrotate.models.task_modules import CSLCoder, FakeRBboxOverlaps2D
+from mmrotate.structures import QuadriBoxes, RotatedBoxes, qbox2rbox
 
 from mmrot_ops.bridge.cures import CURES
+from tests.zoo import detector
+from tests.zoo.families import FAMILIES
 
 SQUARE = torch.tensor([[0.0, 0, 8, 0, 8, 8, 0, 8]])
+CURES_OFF = """
+import sys, pytest
+from mmrot_ops.bridge.cures import CURES
+CURES[:] = [cure for cure in CURES if cure.before]  # without which mmrotate does not import
+sys.exit(pytest.main([sys.argv[1], "-q", "-m", "xfail", "-p", "no:cacheprovider"]))
+"""
+needs_a_cure = pytest.mark.xfail(all(cure.before for cure in CURES), reason="the cures are off", strict=True)
 
 
 def nine_points(x, y, reach):
@@ -36,6 +53,7 @@ def test_each_cure_finds_its_fault_in_the_releases_that_we_pin(cure):
     assert cure.applies()
 
 
+@needs_a_cure
 def test_scoring_starts_no_process(monkeypatch):
     monkeypatch.delattr(multiprocessing.process.BaseProcess, "start")
     truth = {
@@ -49,6 +67,7 @@ def test_scoring_starts_no_process(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*out of bounds")
+@needs_a_cure
 def test_a_shape_over_the_edge_leaves_the_picture_in_place():
     image = np.zeros((64, 64, 3), np.uint8)
     image[:16, :16] = 255
@@ -59,6 +78,7 @@ def test_a_shape_over_the_edge_leaves_the_picture_in_place():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the fault needs a machine without a GPU")
 @pytest.mark.filterwarnings("error")
+@needs_a_cure
 def test_amp_trains_on_a_cpu():
     model = torch.nn.Linear(2, 1)
     wrapper = AmpOptimWrapper(optimizer=torch.optim.SGD(model.parameters(), lr=1), loss_scale=512.0)
@@ -71,6 +91,7 @@ def test_amp_trains_on_a_cpu():
     assert model.bias.item() == pytest.approx(before - 1)
 
 
+@needs_a_cure
 def test_convnext_names_its_extra(monkeypatch):
     for name in ("mmcls", "mmcls.models"):
         monkeypatch.setitem(sys.modules, name, None)
@@ -82,22 +103,26 @@ def test_convnext_names_its_extra(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+@needs_a_cure
 def test_corners_of_any_dtype_become_a_rotated_box(dtype):
     assert qbox2rbox(SQUARE.to(dtype))[0, :4].tolist() == [4, 4, 8, 8]
     assert QuadriBoxes(SQUARE.to(dtype)).convert_to("rbox").tensor[0, :4].tolist() == [4, 4, 8, 8]
 
 
+@needs_a_cure
 def test_points_in_polygons_stays_on_the_cpu():
     inside = mmcv.ops.points_in_polygons(torch.tensor([[4.0, 4], [9, 4]]), SQUARE)
     torch.testing.assert_close(inside, torch.tensor([[1.0], [0.0]]))
 
 
+@needs_a_cure
 def test_sasm_loss_runs_on_the_cpu():
     points = nine_points(4, 4, 2).requires_grad_()
     BCConvexGIoULoss()(points, SQUARE).backward()
     assert points.grad[0, 0] > 0 > points.grad[0, -1]  # descent pulls the corners outwards
 
 
+@needs_a_cure
 def test_sasm_assigns_on_levels_smaller_than_topk():
     priors = torch.cat([nine_points(4, 4, 4), *(nine_points(x, 40, 4) for x in (20, 40, 60))])
     truth = InstanceData(bboxes=SQUARE, labels=torch.tensor([2]))
@@ -118,6 +143,13 @@ def test_rotated_iou_loss_on_identical_and_collinear_boxes(angle):
     assert boxes.grad[1, 2] > 0
 
 
+@needs_a_cure
+def test_identical_boxes_overlap_wholly():
+    low, high = torch.tensor([0, 0, 4, 4, -1.6]), torch.tensor([1024, 1024, 200, 200, 1.6])
+    boxes = low + (high - low) * torch.rand(1, 200, 5, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(mmcv.ops.diff_iou_rotated_2d(boxes, boxes), torch.ones(1, 200))
+
+
 def test_deform_conv_takes_a_batch_of_33():
     layer = mmcv.ops.DeformConv2dPack(2, 2, 3, padding=1)
     images = torch.randn(33, 2, 4, 4)
@@ -125,6 +157,7 @@ def test_deform_conv_takes_a_batch_of_33():
 
 
 @pytest.mark.parametrize(("name", "columns"), [("nms_rotated", 5), ("nms_quadri", 8)])
+@needs_a_cure
 def test_nms_of_no_boxes(name, columns):
     dets, kept = getattr(mmcv.ops, name)(torch.zeros(0, columns), torch.zeros(0), 0.5)
     assert (dets.shape, kept.shape, kept.dtype) == ((0, columns + 1), (0,), torch.int64)
@@ -146,6 +179,7 @@ class TestBatchedNms:
         torch.testing.assert_close(dets, torch.cat([boxes, scores[:, None]], 1)[kept], equal_nan=True)
         return kept.tolist()
 
+    @needs_a_cure
     def test_no_boxes(self, kind):
         boxes = upright(kind, [[0, 0, 1, 1]])[:0]
         dets, kept = mmcv.ops.batched_nms(
@@ -153,6 +187,7 @@ class TestBatchedNms:
         )
         assert (dets.shape, kept.shape, kept.dtype) == ((0, boxes.shape[1] + 1), (0,), torch.int64)
 
+    @needs_a_cure
     def test_negative_coordinates_do_not_mix_classes(self, kind):
         shift = 16 if kind == "nms_rotated" else 11  # what mmcv adds to class 1
         assert self.kept(kind, [[0, 0, 10, 10], [-shift, -shift, 10 - shift, 10 - shift]], [0, 1]) == [0, 1]
@@ -176,6 +211,7 @@ class TestBatchedNms:
         (RotatedSingleRoIExtractor, "RoIAlignRotated", [0, 4098, 2, 1, 1, 0.0]),
     ],
 )
+@needs_a_cure
 def test_stock_extractors_do_not_round_rois(extractor, layer, roi, dtype):
     features = [torch.zeros(1, 1, 4, 4200, dtype=dtype) for _ in range(2)]
     features[0][..., 4097:4099] = 1
@@ -186,6 +222,7 @@ def test_stock_extractors_do_not_round_rois(extractor, layer, roi, dtype):
     assert features[0].grad[..., 4097:4099].sum() == 1
 
 
+@needs_a_cure
 def test_dense_heads_keep_anchors_exact_under_bfloat16():
     anchors = {"type": "mmdet.AnchorGenerator", "scales": [1], "ratios": [1], "strides": [6]}
     with DefaultScope.overwrite_default_scope("mmdet"):
@@ -197,3 +234,70 @@ def test_dense_heads_keep_anchors_exact_under_bfloat16():
         outputs = head([torch.ones(1, 1, 1, 170)])
         (found,) = head.predict_by_feat(*outputs, batch_img_metas=[{"img_shape": (6, 1020)}], cfg=cfg)
     assert sorted(found.bboxes[:, 2].tolist()) == list(range(3, 1020, 6))
+
+
+def test_batched_nms_moves_cpu_labels_to_the_boxes(monkeypatch):
+    # NMS itself needs values, which the only other device of every machine does not hold.
+    monkeypatch.setattr("mmrot_ops.ops.nms", lambda boxes, scores, labels, **options: (boxes, labels))
+    boxes = torch.zeros(3, 4, device="meta")
+    _, labels = mmcv.ops.batched_nms(boxes, boxes[:, 0], torch.ones(3), {"iou_threshold": 0.5})
+    assert (labels.device, labels.dtype) == (boxes.device, torch.int64)
+
+
+@needs_a_cure
+@pytest.mark.parametrize(("version", "omega"), [("le90", 4), ("le90", 1), ("le135", 4), ("oc", 2)])
+def test_a_csl_target_is_a_circular_gaussian_on_its_angle(version, omega):
+    coder = CSLCoder(version, omega=omega, radius=3)
+    bins = torch.tensor([0, 1, 17, coder.encode_size - 1])
+    angles = ((bins + 0.5) * omega - coder.angle_offset).deg2rad()
+    target = coder.encode(angles[:, None])
+    torch.testing.assert_close(coder.decode(target), angles)
+    for steps, value in [(0, 1.0), (1, 0.945959), (-1, 0.945959), (3, 0.606531), (-6, 0.135335)]:
+        found = target[range(4), (bins + steps) % coder.encode_size]
+        torch.testing.assert_close(found, torch.full((4,), value))
+
+
+@needs_a_cure
+@pytest.mark.parametrize(("objects", "anchors"), [(0, 3), (3, 0)])
+def test_hbox_overlaps_of_a_background_image(objects, anchors):
+    first, second = RotatedBoxes(torch.ones(objects, 5)), RotatedBoxes(torch.ones(anchors, 5))
+    assert FakeRBboxOverlaps2D()(first, second).shape == (objects, anchors)
+
+
+@needs_a_cure
+def test_flat_boxes_are_scored_but_not_trained_on(tmp_path, monkeypatch):
+    notes = []
+    monkeypatch.setattr("mmengine.logging.MMLogger.log", lambda self, level, text: notes.append(text))
+    thin, upright_line, point = "0 0 9 0 9 0.5 0 0.5", "9 1 9 1 9 44 9 44", "5 5 5 5 5 5 5 5"
+    slanted_line = "900.1 700.3 900.2 700.6 903.1 709.3 902.1 706.3"
+    for name, rows in {"a": [upright_line, thin, slanted_line], "b": [point]}.items():
+        (tmp_path / f"{name}.txt").write_text("".join(f"{row} ship 0\n" for row in rows))
+    options = dict(ann_file=str(tmp_path), filter_cfg={"filter_empty_gt": True})
+    (image,) = DOTADataset(**options)
+    assert [instance["bbox"] for instance in image["instances"]] == [[0, 0, 9, 0, 9, 0.5, 0, 0.5]]
+    assert "no width are not trained on: 3, the first in" in notes[0]
+    assert sum(len(image["instances"]) for image in DOTADataset(**options, test_mode=True)) == 4
+
+
+@needs_a_cure
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{}, {"scope": "mmrotate"}])
+def test_det_inferencer_runs_a_rotated_config(tmp_path, options):
+    cfg = detector.load_config(FAMILIES["rotated_retinanet"])
+    cfg.model.backbone.update(depth=18, base_channels=4, stem_channels=4)
+    cfg.model.neck.update(in_channels=[4, 8, 16, 32], out_channels=4)
+    cfg.model.bbox_head.update(in_channels=4, feat_channels=4)
+    cfg.model.test_cfg.max_per_img = 3
+    cfg.test_dataloader.dataset.pipeline[1].scale = (64, 64)
+    cv2.imwrite(str(tmp_path / "a.png"), np.zeros((64, 64, 3), np.uint8))
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        infer = DetInferencer(cfg, device="cpu", show_progress=False, **options)
+        (found,) = infer(str(tmp_path / "a.png"), out_dir=str(tmp_path), pred_score_thr=0)["predictions"]
+    assert np.shape(found["bboxes"]) == (3, 5)
+    assert cv2.imread(str(tmp_path / "vis/a.png")).any()
+
+
+@pytest.mark.slow
+def test_the_faults_show_with_the_cures_off():
+    done = subprocess.run([sys.executable, "-c", CURES_OFF, __file__], capture_output=True, text=True)
+    assert done.returncode == 0 and "xfailed" in done.stdout, done.stdout[-4000:]

@@ -55,3 +55,29 @@ def keep_rois_wide(extractor: Any) -> None:
 )
 def keep_horizontal_rois_wide(module: Any) -> None:
     keep_rois_wide(module.SingleRoIExtractor)
+
+
+@cure(
+    "mmdet.apis.det_inferencer",
+    "DetInferencer fails on the configs of mmrotate and other projects, which name a scope",
+    defines("DetInferencer._get_transform_idx", "DetInferencer._init_model"),
+)
+def follow_the_configs_scope(module: Any) -> None:
+    from mmengine.registry import init_default_scope
+
+    inferencer = module.DetInferencer
+    find, init_model = inferencer._get_transform_idx, inferencer._init_model
+
+    @functools.wraps(find)
+    def find_in_any_scope(self: Any, pipeline_cfg: Any, name: Any) -> int:
+        kinds = [step["type"] for step in pipeline_cfg]
+        bare = [{"type": kind.rpartition(".")[2] if isinstance(kind, str) else kind} for kind in kinds]
+        return find(self, bare, name)
+
+    @functools.wraps(init_model)
+    def init_model_in_its_scope(self: Any, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.scope == "mmdet" and (scope := cfg.get("default_scope")):  # any other was asked for
+            init_default_scope(scope)
+        return init_model(self, cfg, *args, **kwargs)
+
+    inferencer._get_transform_idx, inferencer._init_model = find_in_any_scope, init_model_in_its_scope

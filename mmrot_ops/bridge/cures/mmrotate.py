@@ -3,6 +3,7 @@
 import collections.abc
 import functools
 import itertools
+import logging
 from types import SimpleNamespace
 from typing import Any
 
@@ -78,3 +79,95 @@ def take_what_a_level_has(module: Any) -> None:
 )
 def keep_rotated_rois_wide(module: Any) -> None:
     keep_rois_wide(module.RotatedSingleRoIExtractor)
+
+
+def _gaussian_has_no_peak(module: Any) -> bool:
+    import torch
+
+    if not defines("CSLCoder.encode")(module):
+        return False
+    target = module.CSLCoder("le90", omega=4, radius=3).encode(torch.zeros(1, 1, device="cpu"))
+    return bool(target.max() < 0.5)
+
+
+@cure(
+    "mmrotate.models.task_modules.coders.angle_coder",
+    "CSLCoder's Gaussian target is all but zero, so CSL learns no angle",
+    _gaussian_has_no_peak,
+)
+def centre_the_gaussian(module: Any) -> None:
+    import torch
+
+    encode = module.CSLCoder.encode
+
+    @functools.wraps(encode)
+    def encode_with_peak(self: Any, angle_targets: Any) -> Any:
+        if self.window != "gaussian":
+            return encode(self, angle_targets)
+        own_bin = ((angle_targets.float().rad2deg() + self.angle_offset) / self.omega).floor()
+        steps = (torch.arange(self.encode_size, device=own_bin.device) - own_bin) % self.encode_size
+        distance = torch.minimum(steps, self.encode_size - steps)  # in bins, the short way round
+        return torch.exp(-distance.square() / (2 * self.radius**2)).to(angle_targets.dtype)
+
+    module.CSLCoder.encode = encode_with_peak
+
+
+@cure(
+    "mmrotate.structures.bbox.bbox_overlaps",
+    "fake_rbbox_overlaps, and so every hbox RetinaNet, fails on an image with no object",
+    defines("fake_rbbox_overlaps", "rbbox_overlaps"),
+)
+def overlap_no_rotated_boxes(module: Any) -> None:
+    overlaps = module.fake_rbbox_overlaps
+
+    @functools.wraps(overlaps)
+    def fake_rbbox_overlaps(bboxes1: Any, bboxes2: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(bboxes1) and len(bboxes2):
+            return overlaps(bboxes1, bboxes2, *args, **kwargs)
+        return module.rbbox_overlaps(bboxes1.tensor, bboxes2.tensor, *args, **kwargs)
+
+    module.fake_rbbox_overlaps = fake_rbbox_overlaps
+
+
+_THINNEST = 0.01  # pixels; corners that lie on one line are this close to it after rounding
+
+
+def _skip_flat_boxes(dataset: Any) -> None:
+    import cv2
+    import numpy as np
+    from mmengine import print_log
+
+    filter_data = dataset.filter_data
+
+    def is_flat(instance: dict[str, Any]) -> bool:
+        # An image without a label file has one instance with no corners.
+        corners = np.array(instance["bbox"], np.float32).reshape(-1, 2)
+        return len(corners) == 4 and min(cv2.minAreaRect(corners - corners[0])[1]) < _THINNEST
+
+    @functools.wraps(filter_data)
+    def filter_boxes_and_images(self: Any) -> Any:
+        places = []
+        for image in () if self.test_mode else self.data_list:
+            kept = [instance for instance in image["instances"] if not is_flat(instance)]
+            places += [image["img_path"]] * (len(image["instances"]) - len(kept))
+            image["instances"] = kept
+        if places:
+            note = f"Boxes with no width are not trained on: {len(places)}, the first in {places[0]}"
+            print_log(note, "current", logging.WARNING)
+        return filter_data(self)
+
+    dataset.filter_data = filter_boxes_and_images
+
+
+def _cure_flat_boxes(name: str) -> None:
+    @cure(
+        f"mmrotate.datasets.{name.lower()}",
+        f"one box with no width in {name}Dataset makes the loss NaN",
+        defines(f"{name}Dataset.filter_data"),
+    )
+    def skip_flat_boxes(module: Any) -> None:
+        _skip_flat_boxes(getattr(module, f"{name}Dataset"))
+
+
+for _name in ("DOTA", "DIOR", "HRSC"):
+    _cure_flat_boxes(_name)
