@@ -79,8 +79,10 @@ def _check_kernels() -> Iterator[str]:
 
 def _fault(op: Callable, reference: Callable, device: str) -> str | None:
     """Compare an op's results and gradients on a device with its reference's on the CPU."""
+    # By default a GPU convolves in TF32, which takes up to 2⁻¹⁰ off each of the four factors of a gradient.
+    rtol = 1e-3 + 4 * 2**-10 * ("weight" in inspect.signature(op).parameters)
     try:
-        torch.testing.assert_close(*_run(op, reference, device), rtol=1e-3, atol=1e-3, check_device=False)
+        torch.testing.assert_close(*_run(op, reference, device), rtol=rtol, atol=1e-3, check_device=False)
     except Exception as error:
         return " ".join(str(error).split())[:300]
     return None

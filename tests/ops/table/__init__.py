@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-torch.backends.cudnn.allow_tf32 = False  # or a GPU rounds the operands of a convolution to 10 bits
+torch.backends.cudnn.allow_tf32 = False  # TF32 would hide small errors. test_tf32.py covers that default.
 # Under `python -m tests.emulator`, CPU tensors run the CUDA kernels.
 EMULATED = "MMROT_OPS_EMULATED" in os.environ
 

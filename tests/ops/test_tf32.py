@@ -1,0 +1,62 @@
+"""By default a GPU convolves in TF32, which keeps 10 bits of each operand. The other tests turn that off."""
+
+import functools
+
+import pytest
+import torch
+
+from mmrot_ops import doctor, ops, reference
+from tests.ops.table import DEVICES, EMULATED, all_rows
+from tests.ops.table.sampling import aligning, convolving
+from tests.ops.test_table import channels_last, evaluate, exact
+
+CONVOLUTIONS = [row for row in all_rows() if "weight" in row.features]
+over_convolutions = pytest.mark.parametrize("row", CONVOLUTIONS, ids=lambda row: row.name)
+
+# cuDNN may leave narrow convolutions in float32.
+WIDE = {
+    "deform_conv2d": convolving(False, channels=128, out=128, size=(16, 16), padding=1),
+    "modulated_deform_conv2d": convolving(True, channels=128, out=128, size=(16, 16), padding=1),
+    "oriented_align_conv": aligning(channels=128),
+}
+
+
+def cut_to_tf32(tensor):
+    return (tensor.contiguous().view(torch.int32) & -(1 << 13)).view(torch.float32)
+
+
+def in_tf32(op, gain=1.0):
+    """The op as tensor cores would run it at their worst: cutting the operands off, not rounding them."""
+
+    @functools.wraps(op)
+    def cut(**arguments):
+        for name in ("input", "weight"):
+            value = arguments[name]
+            arguments[name] = value + (cut_to_tf32(value.detach()) - value.detach())
+        output = op(**arguments) * gain
+        output.register_hook(cut_to_tf32)
+        return output
+
+    return cut
+
+
+@over_convolutions
+def test_doctor_allows_tf32_and_no_more(row):
+    plain = getattr(reference, row.name)
+    assert doctor._fault(in_tf32(getattr(ops, row.name)), plain, "cpu") is None
+    assert "not close" in doctor._fault(in_tf32(getattr(ops, row.name), gain=1.01), plain, "cpu")
+
+
+@pytest.mark.skipif(EMULATED, reason="the products are torch's, which the emulator does not run")
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@pytest.mark.parametrize("allowed", [True, False], ids=["default", "off"])
+@over_convolutions
+def test_a_wide_convolution_is_as_exact_as_its_mode(row, allowed, layout, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allowed)
+    torch.manual_seed(0)
+    made = WIDE[row.name]()
+    arguments = {name: v.to(device) if isinstance(v, torch.Tensor) else v for name, v in made.items()}
+    limit = 2 * 2**-10 if allowed and device == "cuda" else 2e-5
+    for got, want in zip(evaluate(row.op, row, arguments, layout), exact(row, arguments), strict=True):
+        assert (got.cpu() - want).norm() < limit * want.norm()
