@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
+# One architecture keeps these builds quick: the visible GPU's, or else 7.5.
+export TORCH_CUDA_ARCH_LIST ?= native
 
 .PHONY: build lint test test-all demo benchmark gpu-stage gpu-check
 
@@ -22,7 +24,12 @@ lint: $(VENV)/.installed
 test: build lint
 	$(BIN)/pytest -m "not slow"
 
-test-all: build lint
+# CUDA 13 has dropped Pascal, so a test compiles for it with this. Without micromamba, that test skips.
+build/cuda12/bin/nvcc:
+	micromamba create --yes --quiet --prefix $(abspath build/cuda12) --override-channels -c conda-forge \
+		cuda-nvcc-impl cuda-version=12.6
+
+test-all: build lint $(if $(shell command -v micromamba),build/cuda12/bin/nvcc)
 	$(BIN)/pytest
 
 demo: build
@@ -31,11 +38,11 @@ demo: build
 # Rewrites the figures in docs/speed.md. PEER is an interpreter with a compiled mmcv.
 benchmark: build
 	$(BIN)/python tools/benchmark.py --out docs --peer $(or $(PEER),$(error set PEER: see docs/speed.md))
-	$(BIN)/python tools/benchmark.py --out docs --peer $(PEER) --steps --rounds 2 --patience 60 --rounds 2
+	$(BIN)/python tools/benchmark.py --out docs --peer $(PEER) --steps --rounds 2 --patience 60
 
 gpu-stage: $(VENV)/.installed
 	$(BIN)/python -m tests.mmcv_cuda stage build/peer
 
-# Installs nothing, so that it runs on a borrowed machine with no network.
+# Uses no venv and no network, so that it runs on a borrowed machine.
 gpu-check:
 	$(PYTHON) -m tests.gpu_check $(ARGS)

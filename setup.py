@@ -23,6 +23,8 @@ CSRC = Path("csrc")
 BRIDGE_PTH = "mmrot_ops_bridge.pth"
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"  # torch 2.10
 CXX_FLAGS = [STABLE_ABI, "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-Wall", "-Wno-psabi"]
+NVCC_FLAGS = [STABLE_ABI, "-DUSE_CUDA", "-O3", "-Xcompiler=-fvisibility=hidden", "-Xptxas=--verbose"]
+OLDEST_GPU = 60  # Pascal, the first with atomicAdd on doubles
 CPU_LEVELS = {"baseline": [], "avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
 
 
@@ -67,11 +69,30 @@ def cuda_library_dirs(nvcc: Path) -> list[str]:
     return sorted(set(re.findall(r'"-L([^"]+)"', plan)))
 
 
-def cuda_architectures() -> str:
-    """The requested architectures, else the visible GPUs', else the oldest. PTX serves newer GPUs."""
-    visible = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
-    default = ";".join(f"{major}.{minor}" for major, minor in sorted(visible)) or "7.5"
-    listed = ";".join((os.environ.get("TORCH_CUDA_ARCH_LIST") or default).replace(";", " ").split())
+def default_architectures(nvcc: Path, only_one: bool) -> list[int]:
+    """The visible GPUs'. With none, the machine that will run the library is unknown, so all of torch's."""
+
+    def numbers(listing: str) -> set[int]:
+        return {int(number) for number in re.findall(r"sm_(\d+)", listing)}
+
+    compilable = numbers(subprocess.check_output([nvcc, "--list-gpu-code"], text=True))
+    compilable = {number for number in compilable if number >= OLDEST_GPU}
+    gpus = [torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())]
+    # A GPU that is newer than nvcc runs the PTX of an older one.
+    served = [{number for number in compilable if number <= 10 * major + minor} for major, minor in gpus]
+    if any(served):
+        return sorted({max(choices) for choices in served if choices})
+    # torch.cuda.get_arch_list() is empty without a GPU in torch 2.10.
+    shared = compilable & numbers(torch._C._cuda_getArchFlags() or "")
+    return sorted(shared) if shared and not only_one else [75]
+
+
+def cuda_architectures(nvcc: Path) -> str:
+    """A value for TORCH_CUDA_ARCH_LIST. PTX serves newer GPUs."""
+    names = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
+    if names in ([], ["native"]):
+        names = [f"{number // 10}.{number % 10}" for number in default_architectures(nvcc, bool(names))]
+    listed = ";".join(names)
     return listed if "+PTX" in listed or not listed[-1].isdigit() else listed + "+PTX"
 
 
@@ -81,13 +102,13 @@ def cuda_libraries() -> list[Extension]:
         print("mmrot_ops: building for the CPU only (the CUDA library needs nvcc and a CUDA build of torch).")
         return []
     check_nvcc(nvcc, torch.version.cuda)
-    os.environ["TORCH_CUDA_ARCH_LIST"] = cuda_architectures()
-    flags = [STABLE_ABI, "-DUSE_CUDA", "-O3", "-Xcompiler=-fvisibility=hidden", "-Xptxas=--verbose"]
+    os.environ["TORCH_CUDA_ARCH_LIST"] = cuda_architectures(nvcc)
+    print(f"mmrot_ops: building the CUDA library for {os.environ['TORCH_CUDA_ARCH_LIST']}.")
     return [
         CUDAExtension(
             "mmrot_ops._cuda",
             sources("*/*.cu"),
-            extra_compile_args={"cxx": [], "nvcc": flags},
+            extra_compile_args={"cxx": [], "nvcc": NVCC_FLAGS},
             library_dirs=cuda_library_dirs(nvcc),
             **shared_options(),
         )

@@ -31,5 +31,9 @@ jobs:
       - uses: ./.github/actions/nvcc
       - run: make test
         if: github.event_name != 'schedule'
+      - uses: mamba-org/setup-micromamba@v2 # `make test-all` fetches CUDA 12's nvcc with it
+        if: github.event_name == 'schedule'
+        with:
+          init-shell: none
       - run: make test-all
         if: github.event_name == 'schedule'

@@ -12,6 +12,7 @@ permissions:
 
 jobs:
   # One wheel serves every Python from 3.10 and every torch from 2.10. The older runner gives an older glibc.
+  # With no GPU here, the CUDA library is built for all of torch's architectures.
   build:
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
@@ -32,7 +33,6 @@ jobs:
         run: python -m build --no-isolation
         env:
           MMROT_OPS_CUDA: ${{ matrix.cuda }}
-          TORCH_CUDA_ARCH_LIST: "7.5 8.0 8.6 9.0 10.0 12.0"
       - name: Check that the CUDA library is in it
         if: matrix.cuda == '1'
         run: unzip -l dist/*.whl | grep _cuda.abi3.so
@@ -54,8 +54,7 @@ jobs:
           - { python: "3.13", torch: torch }
     steps:
       - uses: actions/checkout@v4
-        with:
-          sparse-checkout: tests
+      - run: rm -r mmrot_ops # or the tests would import the sources in place of the wheel
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.versions.python }}

@@ -12,9 +12,11 @@ from tests.libraries import ROOT
 
 pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="this build of torch has no CUDA")
 
+STEERING = ("MMROT_OPS_CUDA", "TORCH_CUDA_ARCH_LIST")
 BROKEN_NVCC = """#!/bin/sh
 case "$1" in
   --version) echo "Cuda compilation tools, release {release}, V{release}.0" ;;
+  --list-gpu-code) echo sm_75 sm_80 sm_90 ;;
   --dryrun) ;;
   *) echo "kernel.cu(1): error: this compiler is broken" >&2; exit 1 ;;
 esac
@@ -35,7 +37,7 @@ def build_with_nvcc(tmp_path):
         nvcc = tmp_path / "toolkit/bin/nvcc"
         nvcc.write_text(BROKEN_NVCC.format(release=release))
         nvcc.chmod(0o755)
-        inherited = {name: value for name, value in os.environ.items() if name != "MMROT_OPS_CUDA"}
+        inherited = {name: value for name, value in os.environ.items() if name not in STEERING}
         ours = dict(CUDA_HOME=str(tmp_path / "toolkit"), MMROT_OPS_CPU_LEVELS="baseline")
         result = subprocess.run(
             [sys.executable, "setup.py", "build_ext", "--inplace"],
@@ -65,9 +67,10 @@ def test_that_advice_builds_for_the_cpu(build_with_nvcc, tmp_path):
 
 
 def test_a_failed_cuda_build_fails_the_install(build_with_nvcc):
-    status, output = build_with_nvcc(torch.version.cuda)
+    status, output = build_with_nvcc(torch.version.cuda, CUDA_VISIBLE_DEVICES="")
     assert status != 0
     assert "error: this compiler is broken" in output
+    assert "building the CUDA library for 7.5;8.0;9.0+PTX." in output  # what this nvcc and torch share
 
 
 # With no GPU there is no CUDA tensor, so this hands the dispatcher the key that one would carry.
