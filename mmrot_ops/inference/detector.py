@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from tqdm import tqdm
 from .. import config_files
 from ..checkpoints import adopt_checkpoint, load_weights, read_checkpoint
 from ..datasets.geometry import boxes_of
-from ..datasets.images import as_8_bit, read_image
+from ..datasets.images import open_image
 from ..datasets.tiling import Tiling, Window, cut_tile
 from ..errors import InputError
 from .detections import Detections
@@ -81,7 +80,7 @@ class Detector:
             merge_classes: Of overlapping boxes of different classes, keep only the best.
             progress: Show a bar while a scene of many tiles runs.
         """
-        pixels = as_8_bit(image, "image") if isinstance(image, np.ndarray) else read_image(Path(image))
+        pixels = open_image(image).read()
         found = self._tiled(pixels, merge_classes, progress)
         return found[found.scores >= score_thr]
 
