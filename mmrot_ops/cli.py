@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from . import __version__
 from .commands import benchmark, doctor, export, inspect, predict, test, train
 from .commands.common import EXTRAS
+from .commands.config_errors import explain
 from .errors import InputError, missing_extra
 
 _COMMANDS = (train, test, predict, export, inspect, doctor, benchmark)
@@ -33,6 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = missing_extra(missing, extra)
     except InputError as error:
         message = str(error)
+    except (KeyError, TypeError) as error:
+        if not (message := explain(error) or ""):
+            raise
     except OSError as error:
         if error.filename is None:
             raise

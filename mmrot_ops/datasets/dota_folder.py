@@ -1,19 +1,22 @@
 """A dataset of images and DOTA-format labels in a folder."""
 
+from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from mmcv.transforms import LoadImageFromFile
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
+from ..config_files import class_names
 from ..errors import InputError
 from ..registry import DATASETS
 from .folder import Scene, Split, all_classes
 from .images import read_image
 from .labels import Label
-from .tiling import Tiling, cut_objects
+from .tiling import Tiling, cut_objects, objects_by_window
 
 
 @DATASETS.register_module()
@@ -36,16 +39,24 @@ class DOTAFolderDataset(BaseDataset):
     ) -> None:
         self.diff_thr = diff_thr
         self.tiling = None if tiling is None else Tiling(**tiling)
-        self._split = Split.read(data_root)
-        metainfo = self._load_metainfo(kwargs.pop("metainfo", None))
-        classes = tuple(metainfo.get("classes") or all_classes(self._split))
-        self._split.check(*self._split.unknown_classes(classes, "is not one of the model's classes"))
+        metainfo = dict(kwargs.pop("metainfo", None) or {})
+        # With its classes given, a lazy dataset needs no folder: mmdet's `init_detector` builds one.
+        self._split = None if metainfo.get("classes") else Split.read(data_root)
+        classes = class_names(metainfo["classes"] if self._split is None else all_classes(self._split))
+        if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+            raise InputError(f"metainfo.classes lists {', '.join(repeated)} more than once")
         self._class_numbers = {name: number for number, name in enumerate(classes)}
         super().__init__(data_root=str(data_root), metainfo={**metainfo, "classes": classes}, **kwargs)
+        if self.tiling and any(isinstance(step, LoadImageFromFile) for step in self.pipeline.transforms):
+            raise InputError(
+                "With `tiling`, the pipeline must load with mmrot_ops.LoadTile. "
+                "LoadImageFromFile would pair a whole scene with the labels of one tile"
+            )
 
     def load_data_list(self) -> list[dict]:
-        split = self._split
-        del self._split  # Workers would each copy its many small objects.
+        split = self._split or Split.read(self.data_root)
+        self._split = None  # Workers would each copy its many small objects.
+        split.check(*split.unknown_classes(self._class_numbers, "is not one of the model's classes"))
         # Scoring promises to hold one scene at a time.
         with ThreadPoolExecutor(1 if self.test_mode else 4) as pool:
             sizes, problems = zip(*pool.map(_measure, split.scenes), strict=True)
@@ -76,11 +87,11 @@ class DOTAFolderDataset(BaseDataset):
         windows, scale = self.tiling.windows(height, width), self.tiling.scale
         whole = len(windows) == 1
         items = []
-        for window in windows:
+        for window, near in zip(windows, objects_by_window(corners, windows), strict=True):
             shown = (
                 [(i, quad, False) for i, quad in enumerate(corners)]
                 if whole
-                else cut_objects(corners, window)
+                else [(near[i], quad, sliver) for i, quad, sliver in cut_objects(corners[near], window)]
             )
             instances = [
                 self._instance(scene.labels[i], (quad - window[:2]) * scale, sliver)

@@ -1,6 +1,8 @@
 """Reads one split of a data folder, `images/` beside `labelTxt/`, and finds what is wrong with it."""
 
+import contextlib
 from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +14,17 @@ from .labels import Label, read_labels
 
 SPLITS = ("train", "val", "test", "trainval", "valid", "validation")
 LAYOUT = "train/images/, train/labelTxt/, val/images/ and val/labelTxt/"
+_READ: ContextVar[dict[Path, "Split"]] = ContextVar("splits that have been read")
+
+
+@contextlib.contextmanager
+def labels_read_once() -> Iterator[None]:
+    """Meanwhile, all who read a split get the same one: a run's plan and its datasets cannot disagree."""
+    token = _READ.set({})
+    try:
+        yield
+    finally:
+        _READ.reset(token)
 
 
 @dataclass
@@ -48,7 +61,14 @@ class Split:
 
     @classmethod
     def read(cls, root: str | Path) -> "Split":
-        split = cls(Path(root))
+        known, key = _READ.get({}), Path(root).absolute()
+        if key not in known:
+            known[key] = cls._from_files(Path(root))
+        return known[key]
+
+    @classmethod
+    def _from_files(cls, root: Path) -> "Split":
+        split = cls(root)
         image_folder, label_folder = split.root / "images", split.root / "labelTxt"
         for folder in (split.root.parent, split.root, image_folder, label_folder):
             if not folder.is_dir():
@@ -93,12 +113,16 @@ class Split:
 
     def check(self, *more_problems: str) -> None:
         advice = f"`mmrot-ops inspect {self.root.parent}` lists them all."
-        raise_problems([*self.problems, *more_problems], advice)
+        raise_problems(list(dict.fromkeys([*self.problems, *more_problems])), advice)
 
 
-def all_classes(split: Split) -> list[str]:
-    """The sorted class names of this split and those beside it, so that all number their classes alike."""
-    siblings = [split.root.absolute().parent / name for name in SPLITS if name != split.root.name]
+def all_classes(split: Split, any_name: bool = True) -> list[str]:
+    """The sorted class names of this split and those beside it, so that all number their classes alike.
+
+    Without `any_name`, only the folders that `SPLITS` names count as splits.
+    """
+    beside = [folder.parent for folder in split.root.absolute().parent.glob("[!.]*/labelTxt")]
+    siblings = [root for root in beside if root.name != split.root.name and (any_name or root.name in SPLITS)]
     return sorted(set(split.classes).union(*(Split.read(root).classes for root in siblings)))
 
 

@@ -1,17 +1,20 @@
 """Cuts a scene into overlapping tiles at a fixed scale."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from .geometry import boxes_of, corners_of, enclosing_box
 from .images import as_bgr
 
 SMALLEST_MEDIAN_SIDE = 12  # model pixels; the shipped CPU models have a finest stride of 8
+SMALLEST_CLASS_SIDE = 8  # the same, for the median of any one class
 
 
 class Window(NamedTuple):
@@ -61,10 +64,12 @@ class Tiling:
         return [(start, start + size) for start in starts]
 
 
-def choose_scale(corners: np.ndarray) -> float:
-    """Halve the scale for as long as the typical object stays easy to see."""
-    median_side = np.median(boxes_of(corners)[:, 2:4].min(axis=1))
-    return 0.5 ** int(np.clip(np.log2(median_side / SMALLEST_MEDIAN_SIDE), 0, 6))
+def choose_scale(corners: ArrayLike, names: Sequence[str]) -> float:
+    """Halve the scale for as long as the typical object stays easy to see, and every class detectable."""
+    sides, classes = boxes_of(corners)[:, 2:4].min(axis=1), np.asarray(names)
+    smallest = min(np.median(sides[classes == name]) for name in set(names))
+    room = min(np.median(sides) / SMALLEST_MEDIAN_SIDE, smallest / SMALLEST_CLASS_SIDE)
+    return 0.5 ** int(np.clip(np.log2(room), 0, 6))
 
 
 def cut_tile(scene: np.ndarray, window: Window, scale: float) -> np.ndarray:
@@ -77,6 +82,23 @@ def cut_tile(scene: np.ndarray, window: Window, scale: float) -> np.ndarray:
         method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
         tile = cv2.resize(tile, None, fx=scale, fy=scale, interpolation=method)
     return as_bgr(tile)
+
+
+def objects_by_window(corners: np.ndarray, windows: Sequence[Window]) -> list[list[int]]:
+    """For each of `Tiling.windows`, the objects whose bounds reach into it."""
+    columns = np.unique([(window.left, window.right) for window in windows], axis=0)
+    rows = np.unique([(window.top, window.bottom) for window in windows], axis=0)
+    reach = [
+        np.searchsorted(spans[:, edge], bound(corners[..., axis], axis=1), side).tolist()
+        for axis, spans in enumerate((columns, rows))
+        for edge, bound, side in ((1, np.min, "right"), (0, np.max, "left"))
+    ]
+    near: list[list[int]] = [[] for _ in windows]
+    for i, (first_column, end_column, first_row, end_row) in enumerate(zip(*reach, strict=True)):
+        for row in range(first_row, end_row):
+            for column in range(first_column, end_column):
+                near[row * len(columns) + column].append(i)
+    return near
 
 
 def cut_objects(corners: np.ndarray, window: Window) -> list[tuple[int, np.ndarray, bool]]:

@@ -1,37 +1,45 @@
 """Reads a config's `tiling`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from mmengine.config import Config
 
-from ..config_files import dataset_of, type_of
+from ..config_files import datasets_of, test_pipeline, type_of
 from ..errors import InputError
+from .labels import Label
 from .tiling import Tiling, choose_scale
 
 _TILING_KEYS = {"size", "overlap", "scale"}
 
 
-def complete_tiling(cfg: Config, corners: np.ndarray | None) -> dict[str, Any] | None:
-    """Fill in what the config leaves out. A stock config's tile is what its `Resize` would make."""
-    given = cfg.get("tiling", {})
+def resize_side(cfg: Config) -> int | None:
+    """The side of the images that the config was written for: what its `Resize` makes, if it has one."""
+    training = [dataset.get("pipeline", []) for dataset in datasets_of(cfg.get("train_dataloader"))]
+    steps = (step for pipeline in (test_pipeline(cfg), *training) for step in pipeline)
+    return next((int(np.max(s["scale"])) for s in steps if type_of(s) == "Resize" and s.get("scale")), None)
+
+
+def complete_tiling(cfg: Config, labels: Sequence[Label] | None) -> dict[str, Any] | None:
+    """The config's top-level `tiling` in full. A stock config's tile is what its `Resize` would make."""
+    return fill_tiling(cfg.get("tiling", {}), resize_side(cfg), labels)
+
+
+def fill_tiling(given: Any, side: int | None, labels: Sequence[Label] | None) -> dict[str, Any] | None:
+    """Fill in what a `tiling` leaves out. The labels of training decide an "auto" scale."""
     if given is None:
         return None
     if not isinstance(given, Mapping) or not given.keys() <= _TILING_KEYS:
         raise InputError(f"tiling must be None, or hold size, overlap and scale, but is {given}")
-    steps = dataset_of(cfg.test_dataloader).pipeline
-    resize = next(
-        (step["scale"] for step in steps if type_of(step) == "Resize" and step.get("scale")), Tiling.size
-    )
-    tiling = {"size": int(np.max(resize)), "scale": 1.0, **given}
+    tiling = {"size": side or Tiling.size, "scale": 1.0, **given}
     if isinstance(tiling["size"], int):
         tiling.setdefault("overlap", tiling["size"] * Tiling.overlap // Tiling.size)
     if tiling["scale"] == "auto":
-        if corners is None:
+        if labels is None:
             raise InputError(
                 "The checkpoint does not say its scale. Give it with `--cfg-options tiling.scale=1`"
             )
-        tiling["scale"] = choose_scale(corners)
+        tiling["scale"] = choose_scale([label.corners for label in labels], [label.name for label in labels])
     return asdict(Tiling(**tiling))

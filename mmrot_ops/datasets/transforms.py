@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import InputError
 from ..registry import TRANSFORMS
+from .geometry import corners_of
 from .images import read_image
 from .tiling import Window, cut_tile
 
@@ -37,7 +39,7 @@ class LoadTile:
 
 @TRANSFORMS.register_module()
 class RandomRoll:
-    """Shifts an image cyclically, along a line that cuts no object. It goes before `LoadAnnotations`.
+    """Shifts an image cyclically, along a line that cuts no object.
 
     The objects that the image's edges cut then lie inside it, as in a scene stitched from frames.
     Without this, a model learns to expect them only at an edge.
@@ -50,7 +52,26 @@ class RandomRoll:
         self.prob = prob
 
     def __call__(self, results: dict) -> dict:
-        corners = np.array([instance["bbox"] for instance in results["instances"]], float).reshape(-1, 4, 2)
+        if "gt_masks" in results or "gt_seg_map" in results:
+            raise InputError("RandomRoll moves boxes alone. Load no masks in a pipeline that has it")
+        if "gt_bboxes" in results:  # They have been loaded, and perhaps moved since.
+            boxes = results["gt_bboxes"]
+            values = np.asarray(getattr(boxes, "tensor", boxes))  # A view: this moves the boxes themselves.
+            self._roll(results, values)
+        elif instances := results["instances"]:
+            values = np.array([instance["bbox"] for instance in instances], float)
+            self._roll(results, values)
+            results["instances"] = [
+                {**instance, "bbox": bbox} for instance, bbox in zip(instances, values.tolist(), strict=True)
+            ]
+        else:
+            self._roll(results, np.zeros((0, 8)))
+        return results
+
+    def _roll(self, results: dict, boxes: np.ndarray) -> None:
+        """Shift the image, and in place its boxes: rows of two corners, of four, or of cx cy w h angle."""
+        rotated = boxes.shape[1] == 5
+        corners = corners_of(boxes) if rotated else boxes.reshape(len(boxes), boxes.shape[1] // 2, 2)
         for axis, length in enumerate(results["img"].shape[1::-1]):
             lines = np.arange(1, length)[:, None]
             low, high = corners[..., axis].min(axis=1), corners[..., axis].max(axis=1)
@@ -58,10 +79,8 @@ class RandomRoll:
             if len(free) and np.random.rand() < self.prob:
                 line = np.random.choice(free)
                 results["img"] = np.roll(results["img"], -line, axis=1 - axis)
-                corners[..., axis] += np.where(low < line, length - line, -line)[:, None]
-        moved = zip(results["instances"], corners.reshape(-1, 8).tolist(), strict=True)
-        results["instances"] = [{**instance, "bbox": bbox} for instance, bbox in moved]
-        return results
+                shifts = np.where(low < line, length - line, -line)[:, None]
+                boxes[:, axis : 2 if rotated else None : 2] += shifts
 
 
 def _read_cached(path: Path, cache_dir: Path) -> np.ndarray:

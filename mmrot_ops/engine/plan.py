@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmengine import dist
 from mmengine.config import Config, ConfigDict
 
@@ -60,7 +59,7 @@ def train_on_folder(
                 "To fine-tune it, start a new run with `--cfg-options load_from=CHECKPOINT`"
             )
         cfg.tiling = trained_tiling(resumed, cfg.get("tiling", {}))
-    cfg.tiling = complete_tiling(cfg, np.concatenate([scene.corners for scene in train.scenes]))
+    cfg.tiling = complete_tiling(cfg, list(train.labels()))
     set_class_count(cfg.model, len(classes))
 
     dataset = _point_at(cfg.train_dataloader, train.root, classes)

@@ -167,4 +167,4 @@ def test_empty_tiles_are_thinned_but_background_images_stay(tmp_path):
 
 @pytest.mark.parametrize(("side", "scale"), [(4, 1), (20, 1), (38, 0.5), (100, 0.125)])
 def test_the_automatic_scale_keeps_objects_visible(side, scale):
-    assert choose_scale(corners_of(np.array([[0, 0, 3 * side, side, 0.3]]))) == scale
+    assert choose_scale(corners_of(np.array([[0, 0, 3 * side, side, 0.3]])), ["van"]) == scale

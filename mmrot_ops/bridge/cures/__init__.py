@@ -3,12 +3,13 @@
 This loads in the middle of an upstream import, so a cure imports torch or OpenMMLab inside its function.
 """
 
-from . import mmcv, mmdet, mmengine, mmrotate
+from . import configs, mmcv, mmdet, mmengine, mmrotate
 from ._hook import CURES, Cure, cure_imported_modules, find_cured_spec
 
 __all__ = [
     "CURES",
     "Cure",
+    "configs",
     "cure_imported_modules",
     "find_cured_spec",
     "mmcv",

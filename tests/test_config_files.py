@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import pytest
+from mmengine.config import Config
+
+from mmrot_ops import config_files
+from mmrot_ops.errors import InputError
+from tests.support.commands import TINY, run
+
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
+
+
+def test_a_config_inherits_from_a_shipped_one_in_any_script():
+    Path("mine.py").write_text('_base_ = "mmrot_ops::quickstart.py"\ntiling = dict(size=256)')
+    expected = config_files.load("quickstart", {"tiling.size": 256}).to_dict()
+    assert Config.fromfile("mine.py").to_dict() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("mmrotate::rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py", "mmdet.RTMDet"),
+        ("mmdet::retinanet/retinanet_r50_fpn_1x_coco.py", "RetinaNet"),
+        ("mmrot_ops::r3det/r3det-oc_r50_fpn_1x_dota.py", "RefineSingleStageDetector"),
+    ],
+)
+def test_a_packages_config_is_found(name, model):
+    assert config_files.load(name).model.type == model
+
+
+@pytest.mark.parametrize("name", ["mmrotate::r3det/none.py", "mmrotate::none.py", "nopackage::a/b.py"])
+def test_a_missing_one_is_named(name):
+    with pytest.raises(InputError, match=f"{name}: no such config"):
+        config_files.load(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a = 1\nmodel = dict(depth=18\n", r"bad\.py:2: syntax error: '\(' was never closed"),
+        ("a = 1\nb = true", r"bad\.py:2: NameError: name 'true'"),
+        ("_base_ = 'gone.py'", r"bad\.py: FileNotFoundError.*gone\.py"),
+        ("_base_ = 'mmrot_ops::gone.py'", r"bad\.py: FileNotFoundError.*configs/gone\.py"),
+    ],
+)
+@pytest.mark.parametrize("name", ["bad.py", "child.py"])
+def test_a_fault_in_a_config_or_its_base_is_placed(name, text, message):
+    Path("bad.py").write_text(text)
+    Path("child.py").write_text("_base_ = 'bad.py'")
+    with pytest.raises(InputError, match=message):
+        config_files.load(name)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("model.neck.type=mmdet.FPM", "the type 'mmdet.FPM', but there is no such model"),
+        ("model.backbone.type=mmdet.Resnet", "Did you mean 'mmdet.ResNet'?"),
+        ("train_dataloader.dataset.pipeline.4.type=mmdet.RandomFlop", "Did you mean 'mmdet.RandomFlip'?"),
+        ("model.backbone.dept=18", "arguments for ResNet do not fit"),
+        ("model.backbone.depth.x=18", "--cfg-options do not fit"),
+    ],
+)
+def test_a_mistyped_name_gets_one_message(option, message, data, capsys):
+    assert run("train", TINY, "--data", data, "--cfg-options", option) == 1
+    assert message in capsys.readouterr().err
