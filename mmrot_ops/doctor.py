@@ -2,8 +2,11 @@
 
 import importlib
 import inspect
+import itertools
 import os
 import platform
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from importlib.util import find_spec
@@ -12,8 +15,22 @@ from typing import Any
 import torch
 
 from . import __version__, bridge
+from .bridge import known_answers
+from .bridge.cures import CURES
 
-_PACKAGES = ("torch", "torchvision", "mmengine", "mmcv", "mmcv-lite", "mmdet", "mmrotate")
+# Each package, and the distributions that install it.
+_OPENMMLAB = {
+    "mmengine": ("mmengine", "mmengine-lite", "onedl-mmengine"),
+    "mmcv": ("mmcv", "mmcv-lite", "mmcv-full", "onedl-mmcv"),
+    "mmdet": ("mmdet", "onedl-mmdetection"),
+    "mmrotate": ("mmrotate", "onedl-mmrotate"),
+}
+_TESTED = {
+    "mmengine": ("0.11.0rc3", "0.10.12"),
+    "mmcv": ("2.0.1", "2.1.0", "2.3.6"),
+    "mmdet": ("3.1.0", "3.3.0", "3.5.1"),
+    "mmrotate": ("1.0.0rc1", "1.2.1"),
+}
 _REINSTALL = 'In the mmrot_ops source, run `pip install --no-build-isolation ".[mmrotate]"`'
 
 
@@ -21,10 +38,10 @@ def doctor() -> int:
     """Print the report. Return 1 if something is broken."""
     _say("mmrot_ops", f"{__version__} in {os.path.dirname(__file__)}")
     _say("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
-    versions = {name: version for name in _PACKAGES for version in _version(name)}
-    for name, version in versions.items():
-        _say(name, version)
-    problems = [*_check_kernels(), *_check_bridge(versions)]
+    for name in itertools.chain(("torch", "torchvision"), *_OPENMMLAB.values()):
+        for found in itertools.islice(metadata.distributions(name=name), 1):
+            _say(name, found.version)
+    problems = [*_check_kernels(), *_check_bridge()]
     print(
         "\n".join(["", *(f"PROBLEM: {problem}" for problem in problems)])
         if problems
@@ -34,11 +51,7 @@ def doctor() -> int:
 
 
 def _say(topic: str, text: str) -> None:
-    print(f"{topic:<14}{text}", flush=True)
-
-
-def _version(name: str) -> list[str]:
-    return [found.version for found in metadata.distributions(name=name)][:1]
+    print(f"{topic:<13} {text}", flush=True)
 
 
 def _check_kernels() -> Iterator[str]:
@@ -160,18 +173,15 @@ def _arguments(op: Callable, device: str) -> dict[str, Any]:
     return {p.name: values[p.name] for p in parameters if p.default is p.empty}
 
 
-def _check_bridge(versions: dict[str, str]) -> Iterator[str]:
-    switched_off = os.environ.get("MMROT_OPS_BRIDGE") == "0"
-    off = "off, by MMROT_OPS_BRIDGE=0" if switched_off else "not installed"
-    _say("bridge", "both import hooks are active" if bridge.is_installed() else off)
+def _check_bridge() -> Iterator[str]:
+    _say("bridge", _bridge_state())
     if find_spec("mmcv") is None:
         _say(
             "mmcv._ext",
             "no mmcv is installed. The ops work; train, test and predict need mmrot_ops[mmrotate]",
         )
         return
-    if "mmcv" in versions and "mmcv-lite" in versions:
-        yield "mmcv and mmcv-lite have overwritten each other. Uninstall both, then install one."
+    yield from _check_overwriting()
 
     try:
         spec = find_spec("mmcv._ext")
@@ -180,19 +190,52 @@ def _check_bridge(versions: dict[str, str]) -> Iterator[str]:
         )
         _say("mmcv._ext", f"supplied by {supplier}")
         if spec is None:
-            cure = "Unset MMROT_OPS_BRIDGE" if switched_off else f"Its .pth file did not run. {_REINSTALL}"
-            yield f"mmcv-lite has no ops of its own, and the bridge is off. {cure}."
+            yield "This mmcv has no ops of its own, and the bridge is off. Unset MMROT_OPS_BRIDGE."
             return
-        for package in ("mmdet", "mmrotate"):
-            if find_spec(package):
-                importlib.import_module(f"{package}.models")
-                _say(package, "its models import")
+        for package in filter(find_spec, _OPENMMLAB):
+            version = importlib.import_module(package).__version__
+            if version not in _TESTED[package]:
+                _say("untested", f"{package} {version}. It gets each cure whose fault it shows")
+        for package in filter(find_spec, ("mmdet", "mmrotate")):
+            importlib.import_module(f"{package}.models")
+            _say(package, "its models import")
+        cures = [cure for cure in CURES if bridge.is_installed() and cure.applies()]
     except Exception as error:
         yield f"OpenMMLab's packages do not import: {error!r}. {_REINSTALL}, in an environment of its own."
         return
 
-    if bridge.is_installed():
-        from .bridge.cures import CURES
+    yield from _check_mmcv_ops()
+    for cure in cures:
+        _say("cure", str(cure))
 
-        for active in (cure for cure in CURES if find_spec(cure.package) and cure.applies()):
-            _say("cure", str(active))
+
+def _bridge_state() -> str:
+    if not bridge.is_installed():
+        return "off, by MMROT_OPS_BRIDGE=0"
+    # This process installed the hooks by importing us. Only a fresh one shows what the .pth file does.
+    question = "import sys; sys.exit('mmrot_ops.bridge' not in sys.modules)"
+    if subprocess.run([sys.executable, "-c", question], check=False).returncode:
+        return (
+            "active for our commands. No .pth file runs here, so other scripts must first `import mmrot_ops`"
+        )
+    return "both import hooks are active"
+
+
+def _check_overwriting() -> Iterator[str]:
+    for names in _OPENMMLAB.values():
+        found = [(name, str(d.locate_file(""))) for name in names for d in metadata.distributions(name=name)]
+        for (first, place), (second, other_place) in itertools.combinations(found, 2):
+            if first != second and place == other_place:
+                yield f"{first} and {second} have overwritten each other. Uninstall both, then install one."
+
+
+def _check_mmcv_ops() -> Iterator[str]:
+    for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
+        faults, count = known_answers.wrong_answers(device), len(known_answers.QUESTIONS)
+        _say("mmcv.ops", f"{count - len(faults)} of {count} known answers are right on {device}")
+        lines = [f"{name}: {fault}" for name, fault in faults.items()]
+        if not bridge.supplies_ext():  # A compiled mmcv's faults are its own, and no reinstall changes them.
+            for line in lines:
+                _say("note", f"mmcv's own {line}")
+        elif faults:
+            yield "\n  ".join([f"Through mmcv.ops, some ops fail or are wrong on {device}.", *lines])

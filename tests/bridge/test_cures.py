@@ -26,6 +26,7 @@ from mmrotate.datasets import DOTADataset
 from mmrotate.evaluation import eval_rbbox_map
 from mmrotate.models import BCConvexGIoULoss, RotatedIoULoss, RotatedSingleRoIExtractor, SASAssigner
 from mmrotate.models.task_modules import CSLCoder, FakeRBboxOverlaps2D
+from mmrotate.registry import MODELS
 from mmrotate.structures import QuadriBoxes, RotatedBoxes, qbox2rbox
 
 from mmrot_ops.bridge.cures import CURES
@@ -295,6 +296,19 @@ def test_det_inferencer_runs_a_rotated_config(tmp_path, options):
         (found,) = infer(str(tmp_path / "a.png"), out_dir=str(tmp_path), pred_score_thr=0)["predictions"]
     assert np.shape(found["bboxes"]) == (3, 5)
     assert cv2.imread(str(tmp_path / "vis/a.png")).any()
+
+
+@needs_a_cure
+def test_gliding_vertex_rescales_rotated_boxes():
+    config = FAMILIES["gliding_vertex"].with_name("gliding-vertex-rbox_r50_fpn_1x_dota.py")
+    model = Config.fromfile(config).model
+    with DefaultScope.overwrite_default_scope("mmrotate"):
+        head = MODELS.build({**model.roi_head.bbox_head, "in_channels": 1, "num_classes": 1})
+    rois, scores = torch.tensor([[0.0, 10, 20, 50, 40]]), torch.tensor([[9.0, 0]])
+    outputs = [scores], [torch.zeros(1, 4)], [torch.zeros(1, 4)], [torch.ones(1, 1)]
+    about = {"img_shape": (64, 64), "scale_factor": (2, 2)}
+    (found,) = head.predict_by_feat([rois], *outputs, [about], model.test_cfg.rcnn, rescale=True)
+    assert RotatedBoxes(found.bboxes).convert_to("hbox").tensor[0].tolist() == pytest.approx([5, 10, 25, 20])
 
 
 @pytest.mark.slow

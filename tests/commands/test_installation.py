@@ -34,3 +34,17 @@ def test_doctor_says_the_cure_for_a_broken_installation(tmp_path):
 def test_the_base_install_has_doctor_and_names_the_extra():
     done = run_python("-c", WITHOUT_EXTRAS)
     assert "exit codes 0 1" in done.stdout and "mmrot_ops[mmrotate]" in done.stderr
+
+
+def test_doctor_asks_mmcv_ops_and_names_an_untested_release(capsys, monkeypatch):
+    monkeypatch.setattr("mmcv.__version__", "9.9")
+    monkeypatch.setattr("mmcv.ops.diff_iou_rotated_2d", lambda first, second: first[..., 0] * 0 + 1)
+    assert run("doctor") == 1
+    report = capsys.readouterr().out
+    assert "untested      mmcv 9.9" in report and report.count("untested") == 1
+    assert "7 of 8 known answers are right on cpu" in report
+    assert "diff_iou_rotated_2d: Tensor-likes are not close" in report.partition("PROBLEM")[2]
+
+    monkeypatch.setattr("mmrot_ops.bridge.supplies_ext", lambda: False)
+    assert run("doctor") == 0
+    assert "mmcv's own diff_iou_rotated_2d" in capsys.readouterr().out

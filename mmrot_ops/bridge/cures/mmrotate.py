@@ -2,6 +2,7 @@
 
 import collections.abc
 import functools
+import inspect
 import itertools
 import logging
 from types import SimpleNamespace
@@ -171,3 +172,27 @@ def _cure_flat_boxes(name: str) -> None:
 
 for _name in ("DOTA", "DIOR", "HRSC"):
     _cure_flat_boxes(_name)
+
+
+@cure(
+    "mmrotate.models.roi_heads.bbox_heads.gv_bbox_head",
+    "Gliding Vertex's rbox config cannot predict: rescaling turns its boxes back into corners",
+    mentions("scale_boxes(qboxes"),
+)
+def rescale_rotated_boxes(module: Any) -> None:
+    predict = module.GVBBoxHead._predict_by_feat_single
+
+    @functools.wraps(predict)
+    def predict_then_rescale(self: Any, *args: Any, **kwargs: Any) -> Any:
+        from mmrotate.structures import RotatedBoxes
+
+        given = inspect.signature(predict).bind(self, *args, **kwargs).arguments
+        if self.predict_box_type != "rbox" or not given.get("rescale"):
+            return predict(**given)
+        found = predict(**given | {"rescale": False})
+        boxes = RotatedBoxes(found.bboxes.reshape(-1, 5))
+        boxes.rescale_([1 / factor for factor in given["img_meta"]["scale_factor"]])
+        found.bboxes = boxes.tensor.view_as(found.bboxes)
+        return found
+
+    module.GVBBoxHead._predict_by_feat_single = predict_then_rescale

@@ -1,5 +1,6 @@
 """Modules that align a feature pyramid with one rotated box for each pixel."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,17 +85,27 @@ class OrientedAlignConv(_PyramidAlignment):
     """S2A-Net's alignment: a convolution whose taps are spread over each box, then a ReLU.
 
     It replaces mmrotate's `AlignConv`. `deform_groups` changes nothing, since all channels follow the box.
+    With `per_level`, each level has its own weight, as in mmrotate 0.x.
     """
 
     def __init__(
-        self, feat_channels: int, kernel_size: int, strides: Sequence[int], deform_groups: int = 1
+        self,
+        feat_channels: int,
+        kernel_size: int,
+        strides: Sequence[int],
+        deform_groups: int = 1,
+        per_level: bool = False,
     ) -> None:
         super().__init__(feat_channels, strides)
         if check_int("kernel_size", kernel_size, 1) % 2 == 0:
             raise ValueError(f"kernel_size must be odd, got {kernel_size}")
         self.kernel_size = kernel_size
-        # Never called: it holds the weight under AlignConv's key.
-        self.deform_conv = nn.Conv2d(feat_channels, feat_channels, kernel_size, bias=False)
+        # Never called: they hold the weights, a shared one under AlignConv's key.
+        conv = functools.partial(nn.Conv2d, feat_channels, feat_channels, kernel_size, bias=False)
+        self.deform_conv = nn.ModuleList(conv() for _ in strides) if per_level else conv()
 
     def _align(self, level: int, features: Tensor, boxes: Tensor) -> Tensor:
-        return ops.oriented_align_conv(features, boxes, self.deform_conv.weight, self.strides[level]).relu()
+        conv: Any = (
+            self.deform_conv[level] if isinstance(self.deform_conv, nn.ModuleList) else self.deform_conv
+        )
+        return ops.oriented_align_conv(features, boxes, conv.weight, self.strides[level]).relu()
