@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import rasterio
@@ -17,6 +18,19 @@ GDAL_ERRORS = (CPLE_BaseError, CRSError, RasterioError)
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
+@contextlib.contextmanager
+def reading(path: Path, **options: object) -> Iterator[None]:
+    """Set GDAL's options, and turn its errors into one that names the file."""
+    try:
+        with rasterio.Env(**options):
+            yield
+    except (*GDAL_ERRORS, UnicodeError) as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise damaged(path, f" ({str(cause).rpartition('the.image')[2].strip(':,. ')})") from error
+
+
 def open_dataset(path: Path, driver: str, side_files: dict[str, Path]) -> rasterio.DatasetReader:
     """Open a file with this driver alone, and show it only these side files, which are given by suffix.
 
@@ -26,11 +40,8 @@ def open_dataset(path: Path, driver: str, side_files: dict[str, Path]) -> raster
     with tempfile.TemporaryDirectory() as folder:
         for suffix, file in {".image": path, **side_files}.items():
             Path(folder, f"the{suffix}").symlink_to(file.absolute())
-        try:
-            # rasterio reads the georeferencing and the nodata value at once, so the links can go.
-            dataset = rasterio.open(Path(folder, "the.image"), driver=driver)
-        except (*GDAL_ERRORS, UnicodeError) as error:
-            raise unreadable(path, error) from error
+        # rasterio reads the georeferencing and the nodata value at once, so the links can go.
+        dataset = rasterio.open(Path(folder, "the.image"), driver=driver)
     # A coordinate system that GDAL cannot parse leaves an error pending, which this property raises once.
     with contextlib.suppress(CPLE_BaseError):
         _ = dataset.colorinterp
@@ -39,9 +50,3 @@ def open_dataset(path: Path, driver: str, side_files: dict[str, Path]) -> raster
             f"{path}: its metadata names another file to open, as OVERVIEW_FILE; remove that item"
         )
     return dataset
-
-
-def unreadable(path: Path, error: BaseException) -> InputError:
-    while error.__cause__ is not None:
-        error = error.__cause__
-    return damaged(path, f" ({str(error).rpartition('the.image')[2].strip(':,. ')})")

@@ -32,9 +32,9 @@ def longitudes_and_latitudes(path: Path, points: np.ndarray) -> np.ndarray | Non
     import rasterio
     from rasterio.warp import transform
 
-    from .gdal import GDAL_ERRORS, open_dataset
+    from .gdal import GDAL_ERRORS, open_dataset, reading
 
-    with open_dataset(path, driver, beside) as dataset:
+    with reading(path), open_dataset(path, driver, beside) as dataset:
         (control_points, control_crs), affine = dataset.gcps, dataset.transform
         placement, crs = (control_points, control_crs) if affine.is_identity else (affine, dataset.crs)
         if not placement:

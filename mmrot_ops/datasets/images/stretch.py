@@ -11,7 +11,6 @@ _SAMPLES = 2**19
 _TAIL = 0.005  # the share of values at each end that says nothing about the bulk
 _FEW = 0.0002  # the share of values that can be put down to faulty pixels
 _GREATEST_GRAIN = 8  # grey levels between neighbouring pixels
-_FULL = 2 / 3  # of a range
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Stretch:
         whites = [1] * bool(step % 1 or last % 1) + [2**bits - 1 for bits in _DEPTHS]
         white = next((white for white in whites if last <= white), None)
         if white is not None and first >= 0:
-            full = last - first >= _FULL * white and high >= white / 2
+            full = last - first >= white * 2 / 3 and last >= white * 3 / 4 and high >= white / 2
             lossless = last - first >= white / 8 and step >= 0.99 * white / 255
             if full or lossless or first == last:
                 return cls(0, white)

@@ -4,7 +4,6 @@ import functools
 from pathlib import Path
 
 import numpy as np
-import rasterio
 from mmengine.logging import print_log
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.windows import Window
@@ -12,7 +11,7 @@ from rasterio.windows import Window
 from ...errors import InputError
 from .bands import Bands, check_bands
 from .files import side_files
-from .gdal import GDAL_ERRORS, open_dataset, unreadable
+from .gdal import open_dataset, reading
 from .orientation import Orientation, tiff_orientation
 from .raster import MAX_SIDE, Bounds, damaged, too_large
 
@@ -31,6 +30,10 @@ class TiffSource:
 
     def __init__(self, path: Path, bands: Bands | None = None) -> None:
         self._path = path
+        with reading(path):
+            self._read_header(path, bands)
+
+    def _read_header(self, path: Path, bands: Bands | None) -> None:
         self._dataset = dataset = open_dataset(path, "GTiff", side_files(path))
         if dataset.height * dataset.width > MAX_PIXELS or max(dataset.shape) > MAX_SIDE:
             raise too_large(path, MAX_PIXELS)
@@ -66,12 +69,9 @@ class TiffSource:
     def read(self, window: Bounds) -> tuple[np.ndarray, np.ndarray | None]:
         columns, rows = self._orientation.to_stored(np.array(window[::2]), np.array(window[1::2]))
         stored = Window.from_slices(sorted(rows.tolist()), sorted(columns.tolist()))
-        try:
-            with rasterio.Env(GDAL_CACHEMAX=self._cache_bytes):
-                planes = self._dataset.read(self._bands, window=stored)
-                valid = self._valid(planes, stored)
-        except GDAL_ERRORS as error:
-            raise unreadable(self._path, error) from error
+        with reading(self._path, GDAL_CACHEMAX=self._cache_bytes):
+            planes = self._dataset.read(self._bands, window=stored)
+            valid = self._valid(planes, stored)
         pixels = self._upright(np.abs(planes) if planes.dtype.kind == "c" else planes)
         if self._palette is not None:
             pixels = self._palette[pixels[..., 0]]

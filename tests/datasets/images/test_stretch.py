@@ -21,7 +21,7 @@ def test_8_bits_are_never_stretched(tmp_path):
     assert error(read_image(write_tiff(tmp_path / "a.tif", dim[..., ::-1], nodata=100)), dim) == 0
 
 
-@pytest.mark.parametrize(("gain", "offset"), [(4, 0), (8, 0), (40, 0), (2, 300), (3, 29000), (257, 0)])
+@pytest.mark.parametrize(("gain", "offset"), [(4, 0), (8, 0), (11, 0), (40, 0), (2, 300), (3, 29000), (257, 0)])
 @pytest.mark.parametrize("outlier", [None, 0, 2000, 65535])
 def test_a_dead_or_hot_pixel_changes_nothing(gain, offset, outlier):
     pixels = (FINE * gain + offset).round().astype(np.uint16)
@@ -73,7 +73,7 @@ def test_a_lone_ship_is_no_outlier():
     assert error(open_image(sea.astype(np.uint16)).read(), sea * 255 / 4095) <= 1
 
 
-@pytest.mark.parametrize(("white", "share"), [(255, 0.3), (1023, 0.8), (4095, 0.7), (65535, 0.9)])
+@pytest.mark.parametrize(("white", "share"), [(255, 0.3), (1023, 0.8), (4095, 0.72), (65535, 0.9)])
 def test_absolute_brightness_stays_where_it_fills_the_range_or_loses_nothing(white, share):
     pixels = ((FINE / 255 * share + 0.05) * white).astype(np.uint16)
     assert error(open_image(pixels).read(), cv2.convertScaleAbs(pixels, alpha=255 / white)) == 0
