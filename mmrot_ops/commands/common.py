@@ -67,3 +67,9 @@ def parse_options(pairs: list[str]) -> dict[str, Any]:
     parsed = argparse.Namespace()
     DictAction([], "options")(argparse.ArgumentParser(), parsed, pairs)
     return parsed.options
+
+
+def add_bands(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bands", metavar="R,G,B", help="the bands to read as red, green and blue, or one as grey; from 1"
+    )

@@ -16,10 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the sheet (default: samples.png)",
     )
+    common.add_bands(parser)
 
 
-def run(data: Path, out: Path) -> int:
+def run(data: Path, out: Path, bands: str | None = None) -> int:
     common.require_openmmlab()
+    from ..datasets.images import parse_bands
     from ..engine.inspection import inspect
 
-    return 1 if inspect(data, out) else 0
+    return 1 if inspect(data, out, parse_bands(bands)) else 0

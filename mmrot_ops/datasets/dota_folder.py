@@ -1,7 +1,7 @@
 """A dataset of images and DOTA-format labels in a folder."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..config_files import class_names
 from ..errors import InputError
 from ..registry import DATASETS
 from .folder import Scene, Split, all_classes
-from .images import read_image
+from .images import open_image, parse_bands
 from .labels import Label
 from .tiling import Tiling, cut_objects, objects_by_window
 
@@ -31,13 +31,19 @@ class DOTAFolderDataset(BaseDataset):
         diff_thr: Objects of a greater difficulty get `ignore_flag`, as in `DOTADataset`.
         tiling: The arguments of `Tiling`. With them, an item is a tile with its objects in the tile's
             pixels, and the pipeline starts with `LoadTile`. Without, an item is a whole image.
+        bands: Those that `LoadTile` reads as red, green and blue, or one as grey. They count from 1.
         **kwargs: Those of `BaseDataset`.
     """
 
     def __init__(
-        self, data_root: str, diff_thr: int = 100, tiling: Mapping[str, Any] | None = None, **kwargs: Any
+        self,
+        data_root: str,
+        diff_thr: int = 100,
+        tiling: Mapping[str, Any] | None = None,
+        bands: Sequence[int] | None = None,
+        **kwargs: Any,
     ) -> None:
-        self.diff_thr = diff_thr
+        self.diff_thr, self.bands = diff_thr, parse_bands(bands)
         self.tiling = None if tiling is None else Tiling(**tiling)
         metainfo = dict(kwargs.pop("metainfo", None) or {})
         # With its classes given, a lazy dataset needs no folder: mmdet's `init_detector` builds one.
@@ -47,11 +53,14 @@ class DOTAFolderDataset(BaseDataset):
             raise InputError(f"metainfo.classes lists {', '.join(repeated)} more than once")
         self._class_numbers = {name: number for number, name in enumerate(classes)}
         super().__init__(data_root=str(data_root), metainfo={**metainfo, "classes": classes}, **kwargs)
-        if self.tiling and any(isinstance(step, LoadImageFromFile) for step in self.pipeline.transforms):
-            raise InputError(
-                "With `tiling`, the pipeline must load with mmrot_ops.LoadTile. "
-                "LoadImageFromFile would pair a whole scene with the labels of one tile"
-            )
+        if any(isinstance(step, LoadImageFromFile) for step in self.pipeline.transforms):
+            if self.tiling:
+                raise InputError(
+                    "With `tiling`, the pipeline must load with mmrot_ops.LoadTile. "
+                    "LoadImageFromFile would pair a whole scene with the labels of one tile"
+                )
+            if self.bands:
+                raise InputError("With `bands`, the pipeline must load with mmrot_ops.LoadTile")
 
     def load_data_list(self) -> list[dict]:
         split = self._split or Split.read(self.data_root)
@@ -59,7 +68,7 @@ class DOTAFolderDataset(BaseDataset):
         split.check(*split.unknown_classes(self._class_numbers, "is not one of the model's classes"))
         # Scoring promises to hold one scene at a time.
         with ThreadPoolExecutor(1 if self.test_mode else 4) as pool:
-            sizes, problems = zip(*pool.map(_measure, split.scenes), strict=True)
+            sizes, problems = zip(*pool.map(self._measure, split.scenes), strict=True)
         split.check(*(problem for of_scene in problems for problem in of_scene))
         if split.skipped:
             print_log(
@@ -72,6 +81,14 @@ class DOTAFolderDataset(BaseDataset):
             for item in self._items(scene, *size)
         ]
 
+    def _measure(self, scene: Scene) -> tuple[tuple[int, int], list[str]]:
+        try:
+            image = open_image(scene.image, self.bands)
+            image.check()
+        except InputError as error:
+            return (0, 0), [str(error)]
+        return (image.height, image.width), scene.strays(image.height, image.width)
+
     def _items(self, scene: Scene, height: int, width: int) -> list[dict]:
         image = dict(
             img_id=scene.name,
@@ -79,6 +96,7 @@ class DOTAFolderDataset(BaseDataset):
             img_path=str(scene.image),
             height=height,
             width=width,
+            bands=self.bands,
         )
         corners = scene.corners
         if self.tiling is None:
@@ -128,11 +146,3 @@ class DOTAFolderDataset(BaseDataset):
 
     def get_cat_ids(self, idx: int) -> list[int]:
         return [instance["bbox_label"] for instance in self.get_data_info(idx)["instances"]]
-
-
-def _measure(scene: Scene) -> tuple[tuple[int, int], list[str]]:
-    try:
-        height, width = read_image(scene.image).shape[:2]
-    except InputError as error:
-        return (0, 0), [str(error)]
-    return (height, width), scene.strays(height, width)

@@ -1,7 +1,5 @@
 """Pipeline steps for tiles."""
 
-import hashlib
-import os
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +7,7 @@ import numpy as np
 from ..errors import InputError
 from ..registry import TRANSFORMS
 from .geometry import corners_of
-from .images import read_image
-from .tiling import Window, cut_tile
+from .images import cached_image, open_image
 
 
 @TRANSFORMS.register_module()
@@ -26,13 +23,13 @@ class LoadTile:
         self.cache_dir = None if cache_dir is None else Path(cache_dir)
 
     def __call__(self, results: dict) -> dict:
-        path = Path(results["img_path"])
+        path, bands = Path(results["img_path"]), results.get("bands")
         if self.cache_dir is None or results.get("whole", True):
-            scene = read_image(path)
+            image = open_image(path, bands)
         else:
-            scene = _read_cached(path, self.cache_dir)
-        window = results.get("window") or Window(0, 0, scene.shape[1], scene.shape[0])
-        tile = cut_tile(scene, window, results.get("tile_scale", 1))
+            image = cached_image(path, bands, self.cache_dir)
+        window = results.get("window") or (0, 0, image.width, image.height)
+        tile = image.tile(window, results.get("tile_scale", 1))
         results.update(img=tile, img_shape=tile.shape[:2], ori_shape=tile.shape[:2], scale_factor=(1.0, 1.0))
         return results
 
@@ -81,15 +78,3 @@ class RandomRoll:
                 results["img"] = np.roll(results["img"], -line, axis=1 - axis)
                 shifts = np.where(low < line, length - line, -line)[:, None]
                 boxes[:, axis : 2 if rotated else None : 2] += shifts
-
-
-def _read_cached(path: Path, cache_dir: Path) -> np.ndarray:
-    status = path.stat()
-    key = hashlib.sha256(ascii((path.resolve(), status.st_size, status.st_mtime_ns)).encode()).hexdigest()
-    cached = cache_dir / f"{key}.npy"
-    if not cached.exists():
-        cache_dir.mkdir(parents=True, exist_ok=True)
-        partial = cache_dir / f"{key}.{os.uname().nodename}.{os.getpid()}.npy"
-        np.save(partial, read_image(path))
-        partial.replace(cached)
-    return np.load(cached, mmap_mode="r")

@@ -1,6 +1,5 @@
 """`mmrot-ops inspect`."""
 
-import hashlib
 from collections import Counter
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from terminaltables import AsciiTable
 
 from ..datasets.folder import Scene, Split, split_folders
 from ..datasets.geometry import boxes_of
-from ..datasets.images import read_image, write_image
+from ..datasets.images import Bands, Raster, open_image, write_image
 from ..errors import InputError
 from ..inference.detections import Detections
 from ..inference.drawing import contact_sheet, draw
@@ -18,7 +17,7 @@ _SAMPLES_PER_SPLIT = 8
 _SAMPLE_SIDE, _SHOWN_SIDE = 1024, 400
 
 
-def inspect(data: Path, out: Path) -> list[str]:
+def inspect(data: Path, out: Path, bands: Bands | None = None) -> list[str]:
     """Describe a data folder, draw a sheet of samples to `out`, and return every problem."""
     if out.suffix.lower() not in (".png", ".jpg"):
         raise InputError(f"{out}: the sheet's name must end in .png or .jpg")
@@ -37,13 +36,13 @@ def inspect(data: Path, out: Path) -> list[str]:
         sizes = []
         for index, scene in enumerate(split.scenes):
             try:
-                image = read_image(scene.image)
+                image = open_image(scene.image, bands)
+                digest = image.digest()
             except InputError as error:
                 problems.append(str(error))
                 continue
-            sizes.append((image.shape[1], image.shape[0]))
-            problems += scene.strays(*image.shape[:2])
-            digest = hashlib.sha256(np.ascontiguousarray(image).data).digest()
+            sizes.append((image.width, image.height))
+            problems += scene.strays(image.height, image.width)
             if split is train:
                 in_train[digest] = scene.image
             elif digest in in_train and name != "trainval":
@@ -90,14 +89,14 @@ def _class_table(splits: dict[str, Split], classes: list[str]) -> str:
     return AsciiTable(rows).table
 
 
-def _picture(scene: Scene, image: np.ndarray, classes: list[str]) -> np.ndarray:
+def _picture(scene: Scene, image: Raster, classes: list[str]) -> np.ndarray:
     """Of a large scene, show the part around one object: shrunk whole, it would show none."""
     boxes = boxes_of(scene.corners)
     centre = boxes[len(boxes) // 2, :2] if len(boxes) else np.zeros(2)
-    room = np.maximum(np.array(image.shape[1::-1]) - _SAMPLE_SIDE, 0)
-    left, top = np.clip(centre - _SAMPLE_SIDE / 2, 0, room).astype(int)
+    room = np.maximum(np.array((image.width, image.height)) - _SAMPLE_SIDE, 0)
+    left, top = np.clip(centre - _SAMPLE_SIDE / 2, 0, room).astype(int).tolist()
     labels = np.array([classes.index(label.name) for label in scene.labels], int)
     objects = Detections(boxes - (left, top, 0, 0, 0), np.ones(len(boxes)), labels, classes)
     shown = ((objects.boxes[:, :2] >= 0) & (objects.boxes[:, :2] <= _SAMPLE_SIDE)).all(axis=1)
-    part = image[top : top + _SAMPLE_SIDE, left : left + _SAMPLE_SIDE]
+    part = image.read((left, top, left + _SAMPLE_SIDE, top + _SAMPLE_SIDE))
     return draw(part, objects[shown | (room == 0).all()], _SHOWN_SIDE, scores=False)

@@ -88,6 +88,11 @@ class Raster:
         for top in range(0, self.height, rows):
             yield self._decode(self._clip((0, top, self.width, top + rows)))[0]
 
+    def check(self) -> None:
+        """Decode the whole image, to find any damage."""
+        for piece in self._pieces(self._clip(None)):
+            self._source.read(piece)
+
     def digest(self) -> bytes:
         """Decode the whole image, and return a hash of its pixels."""
         digest = hashlib.sha256(f"{self.width} {self.height}".encode())

@@ -21,7 +21,9 @@ def test_8_bits_are_never_stretched(tmp_path):
     assert error(read_image(write_tiff(tmp_path / "a.tif", dim[..., ::-1], nodata=100)), dim) == 0
 
 
-@pytest.mark.parametrize(("gain", "offset"), [(4, 0), (8, 0), (11, 0), (40, 0), (2, 300), (3, 29000), (257, 0)])
+@pytest.mark.parametrize(
+    ("gain", "offset"), [(4, 0), (8, 0), (11, 0), (40, 0), (2, 300), (3, 29000), (257, 0)]
+)
 @pytest.mark.parametrize("outlier", [None, 0, 2000, 65535])
 def test_a_dead_or_hot_pixel_changes_nothing(gain, offset, outlier):
     pixels = (FINE * gain + offset).round().astype(np.uint16)
