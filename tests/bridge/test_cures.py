@@ -311,6 +311,21 @@ def test_gliding_vertex_rescales_rotated_boxes():
     assert RotatedBoxes(found.bboxes).convert_to("hbox").tensor[0].tolist() == pytest.approx([5, 10, 25, 20])
 
 
+@needs_a_cure
+def test_h2rbox_predicts_with_no_square_class():
+    model = Config.fromfile(FAMILIES["h2rbox"]).model
+    changes = dict(num_classes=1, strides=[8], square_classes=None, stacked_convs=0, test_cfg=model.test_cfg)
+    with DefaultScope.overwrite_default_scope("mmrotate"):
+        head = MODELS.build({**model.bbox_head, **changes})
+    scores, sides, angles = (
+        torch.tensor([[[[1.0, 2]]]]),
+        torch.full((1, 4, 1, 2), 20.0),
+        torch.ones(1, 1, 1, 2),
+    )
+    (found,) = head.predict_by_feat([scores], [sides], [angles], [scores], [{"img_shape": (64, 64)}])
+    assert found.bboxes.tensor.tolist() == [pytest.approx([12, 4, 40, 40, 1])]
+
+
 @pytest.mark.slow
 def test_the_faults_show_with_the_cures_off():
     done = subprocess.run([sys.executable, "-c", CURES_OFF, __file__], capture_output=True, text=True)

@@ -196,3 +196,19 @@ def rescale_rotated_boxes(module: Any) -> None:
         return found
 
     module.GVBBoxHead._predict_by_feat_single = predict_then_rescale
+
+
+@cure(
+    "mmrotate.models.dense_heads.h2rbox_head",
+    "H2RBoxHead cannot predict without square_classes: it returns the boxes from before NMS",
+    defines("H2RBoxHead._predict_by_feat_single"),
+)
+def predict_with_no_square_class(module: Any) -> None:
+    predict = module.H2RBoxHead._predict_by_feat_single
+
+    @functools.wraps(predict)
+    def predict_as_if_there_were_one(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self.square_classes = self.square_classes or [-1]  # a label that no box has
+        return predict(self, *args, **kwargs)
+
+    module.H2RBoxHead._predict_by_feat_single = predict_as_if_there_were_one
