@@ -9,7 +9,17 @@ from typing import Any
 from ..errors import InputError
 
 EXTRAS = {
-    "mmrotate": {"mmengine", "mmcv", "mmdet", "mmrotate", "cv2", "numpy", "huggingface_hub", "safetensors"},
+    "mmrotate": {
+        "mmengine",
+        "mmcv",
+        "mmdet",
+        "mmrotate",
+        "cv2",
+        "numpy",
+        "huggingface_hub",
+        "safetensors",
+        "rasterio",
+    },
     "onnx": {"onnx", "onnxscript", "onnxruntime"},
 }
 CONFIG_HELP = "a config file, or the name of a shipped one, such as quickstart"

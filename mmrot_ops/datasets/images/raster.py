@@ -128,7 +128,7 @@ class Raster:
             self._held = None  # Two at once would double the memory.
             # A file in strips decodes whole rows, which the tiles to the right will need too.
             rows = (0, top, self.width, bottom)
-            wanted = rows if self._source.block[1] >= self.width and _area(rows) <= _HELD else window
+            wanted = rows if self._source.block[1] >= self.width and _area(rows) <= 2 * _HELD else window
             self._held = (wanted, *self._decode(wanted))
         (x, y, _, _), pixels, valid = self._held
         part = np.s_[top - y : bottom - y, left - x : right - x]
@@ -172,6 +172,7 @@ class Raster:
     def _shrink(self, window: Bounds, size: tuple[int, int], scales: tuple[float, float]) -> np.ndarray:
         """Shrink a window piece by piece. A piece's edges move by up to half a pixel of the image."""
         left, top, right, bottom = window
+        self._held = None
         shrunk = np.empty((size[1], size[0], 3), np.uint8)
         columns = size[0] if self._source.block[1] >= self.width else max(1, int(4096 * scales[0]))
         rows = max(1, int(_HELD / 4 * scales[0] * scales[1] / columns))

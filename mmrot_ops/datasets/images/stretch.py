@@ -10,7 +10,7 @@ _DEPTHS = (8, 10, 12, 14, 16)  # the bits that sensors fill
 _SAMPLES = 2**19
 _TAIL = 0.005  # the share of values at each end that says nothing about the bulk
 _FEW = 0.0002  # the share of values that can be put down to faulty pixels
-_GREATEST_GRAIN = 8  # grey levels between neighbouring pixels
+_GRAINS = 16  # a range of so many typical differences between neighbours is little more than noise
 
 
 @dataclass(frozen=True)
@@ -37,29 +37,69 @@ class Stretch:
         values, differences, least, greatest = _survey(pieces)
         if not len(values):
             return cls(0, 255)
+        spread = _Spread.of(values, differences, least, greatest)
+        first, last = spread.whole
+
+        # Absolute brightness stays if it fills most of the range, or if it loses no level.
+        whites = [1] * bool(spread.step % 1 or last % 1) + [2**bits - 1 for bits in _DEPTHS]
+        white = next((white for white in whites if last <= white), None)
+        if white is not None and first >= 0:
+            full = last - first >= white * 2 / 3 and last >= white * 3 / 4
+            lit = spread.median >= white / 5 or spread.bulk[1] >= white / 2
+            lossless = last - first >= white / 8 and spread.step >= 0.99 * white / 255
+            if (full and lit) or lossless or first == last:
+                return cls(0, white)
+        if first == last:
+            return cls(0, 255)
+        # The tails hold a sparse scene's objects, but also the glints that darken a satellite scene.
+        centred = 1 / 5 <= (spread.median - first) / (last - first) <= 4 / 5
+        return (
+            cls(first, last)
+            if centred or np.ptp(spread.bulk) >= (last - first) * 3 / 4
+            else cls(*spread.bulk)
+        )
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """Where a scene's values lie."""
+
+    median: float
+    bulk: tuple[float, float]  # nearly all of them
+    whole: tuple[float, float]  # all but those of faulty pixels and of a fill
+    step: float  # the least difference between two
+
+    @classmethod
+    def of(cls, values: np.ndarray, differences: np.ndarray, least: float, greatest: float) -> "_Spread":
         levels = np.unique(np.append(values, (least, greatest)))
         step = np.diff(levels).min() if len(levels) > 1 else 0
         # A border or a cloud can be most of a scene, and is an extreme value even if no tag says so.
         inner = (values > least) & (values < greatest)
+        if not inner.any():
+            return cls(least, (least, greatest), (least, greatest), step)
         values, differences = values[inner], differences[inner]
-        bulk, reach = _bulk(values, differences, step) if len(values) else (levels[[0, -1]], 0)
-        low, high = levels[(levels >= bulk[0] - reach) & (levels <= bulk[1] + reach)][[0, -1]].tolist()
-        first, last = _without_strays(levels, low, high, reach)
-        strays = np.count_nonzero((values < first) | (values > last))
+        low, median, high = np.quantile(values, (_TAIL, 0.5, 1 - _TAIL), method="nearest")
 
-        # Absolute brightness stays if it fills most of the range and is not dark, or if it loses no level.
-        whites = [1] * bool(step % 1 or last % 1) + [2**bits - 1 for bits in _DEPTHS]
-        white = next((white for white in whites if last <= white), None)
-        if white is not None and first >= 0:
-            full = last - first >= white * 2 / 3 and last >= white * 3 / 4 and high >= white / 2
-            lossless = last - first >= white / 8 and step >= 0.99 * white / 255
-            if full or lossless or first == last:
-                return cls(0, white)
-        if first == last:
-            return cls(0, 255)
-        # The tails hold the warm objects of a thermal frame, but also a satellite scene's glints.
-        short_tails = high - low >= (last - first) / 2 and strays <= _FEW * len(values)
-        return cls(first, last) if short_tails else cls(low, high)
+        # Unlike a faulty pixel, a pixel of a rare object has a neighbour like it.
+        beyond = np.maximum(low - values, values - high)
+        objects = values[(beyond > (high - low) / 4) & (differences < beyond / 2)]
+        if len(objects) and high - low < _GRAINS * np.median(differences):  # as on open water
+            darker, brighter = np.quantile(objects, (0.1, 0.9), method="nearest")
+            low, high = min(low, darker), max(high, brighter)
+
+        # Nothing is gained by cutting values off while all the steps of the data fit into 8 bits.
+        reach = max((high - low) / 4, 255 * step - (high - low))
+        low, high = levels[(levels >= low - reach) & (levels <= high + reach)][[0, -1]]
+        # The tails go on over the objects, and then up to the first wide gap.
+        gaps = np.flatnonzero(np.diff(levels) > reach)
+        starts, ends = levels[np.append(0, gaps + 1)], levels[np.append(gaps, -1)]
+        first, last = (
+            starts[starts <= objects.min(initial=low)][-1],
+            ends[ends >= objects.max(initial=high)][0],
+        )
+        if np.mean((values < first) | (values > last)) > _FEW:  # They thin out, and have no clear end.
+            first, last = low, high
+        return cls(median, (float(low), float(high)), (float(first), float(last)), step)
 
 
 def _survey(pieces: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray, float, float]:
@@ -81,19 +121,3 @@ def _survey(pieces: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray
         beside = values.take(places + pixels.shape[2], mode="wrap")
         sample = np.hstack([sample, [picked, np.abs(beside - picked)]])
     return sample[0], sample[1], least, greatest
-
-
-def _bulk(values: np.ndarray, differences: np.ndarray, step: float) -> tuple[np.ndarray, float]:
-    """Return the range that holds nearly all values, and how far beyond it a value still belongs to it."""
-    bulk = np.quantile(values, (_TAIL, 1 - _TAIL), method="nearest")
-    # On open water the bulk is only noise, and the rare values are the objects. So cut none off in order to
-    # magnify the grain, or to spread one step of the data over several grey levels.
-    least_span = 255 * max(step, np.median(differences) / _GREATEST_GRAIN)
-    return bulk, max(np.ptp(bulk) / 4, least_span - np.ptp(bulk))
-
-
-def _without_strays(levels: np.ndarray, low: float, high: float, gap: float) -> tuple[float, float]:
-    """Widen a range over the sorted `levels`, at each end up to the first gap that is longer than `gap`."""
-    breaks = np.flatnonzero(np.diff(levels) > gap)
-    starts, ends = levels[np.append(0, breaks + 1)], levels[np.append(breaks, -1)]
-    return float(starts[starts <= low][-1]), float(ends[ends >= high][0])

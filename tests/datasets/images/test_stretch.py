@@ -69,10 +69,18 @@ def test_the_few_warm_pixels_of_a_thermal_frame_keep_their_shades(gain, offset, 
     assert error(open_image(pixels).read(), (pixels - black) * (255 / (white - black))) < 0.51
 
 
-def test_a_lone_ship_is_no_outlier():
-    sea = RNG.normal(800, 100, (300, 300))
-    sea[:4, :20] = np.linspace(2000, 3600, 20)
-    assert error(open_image(sea.astype(np.uint16)).read(), sea * 255 / 4095) <= 1
+def test_the_objects_of_a_sparse_scene_keep_their_shades():
+    land = np.linspace(60, 130, 300)[:, None].repeat(300, axis=1)
+    land[:4, :20], land[9:13, :20] = np.linspace(200, 255, 20), np.linspace(0, 20, 20)
+    assert error(open_image((land * 8).astype(np.uint16)).read(), land) <= 1
+
+
+@pytest.mark.parametrize("waves", [10, 100])
+def test_a_lone_ship_is_no_outlier(waves):
+    sea = RNG.normal(800, waves, (300, 300))
+    sea[:4, :20] = np.linspace(3000, 3600, 20)
+    sea[9, 10:50:10] = 20000, 30000, 40000, 50000
+    assert error(open_image(sea.astype(np.uint16)).read(), sea.clip(0, 4095) * 255 / 4095) <= 1
 
 
 @pytest.mark.parametrize(("white", "share"), [(255, 0.3), (1023, 0.8), (4095, 0.72), (65535, 0.9)])
