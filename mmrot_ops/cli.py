@@ -20,8 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Names of files and classes may be in any script.
     if argv[:1] == ["benchmark"]:
         return benchmark.run(argv[1:])
-    arguments = vars(_parser().parse_args(argv))
-    command, run = arguments.pop("command"), arguments.pop("run")
+    arguments = vars(_parse(argv))
+    command, run = argv[0], arguments.pop("run")
     arguments.pop("local_rank", None)
     try:
         return run(**arguments)
@@ -47,18 +47,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "mmrot-ops", description="Train, score and run rotated object detectors."
     )
     parser.add_argument("--version", action="version", version=__version__)
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in _COMMANDS:
         name, summary = command.__name__.rpartition(".")[2], command.__doc__
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         subparser.set_defaults(run=command.run)
         command.add_arguments(subparser)
-    return parser
+    if argv and argv[0] in subparsers.choices:
+        # A plain parse would give up on the optional CONFIG at the first option that it meets.
+        return subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The error for input that the user can correct."""
 
+import os
+import sys
 from collections.abc import Sequence
 
 _SHOWN = 20
@@ -24,3 +26,9 @@ def raise_problems(problems: Sequence[str], advice: str = "") -> None:
     if problems:
         rest = [f"... and {len(problems) - _SHOWN} more. {advice}"] if len(problems) > _SHOWN else []
         raise InputError("\n  ".join([f"{len(problems)} problems:", *problems[:_SHOWN], *rest]))
+
+
+def notify(text: str) -> None:
+    """Tell the user of a choice that was made for them. Of several processes, the first speaks."""
+    if os.environ.get("RANK", "0") == "0":
+        print(f"Note: {text}", file=sys.stderr)

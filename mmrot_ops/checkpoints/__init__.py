@@ -1,20 +1,28 @@
-"""Reads checkpoints safely, and fits their weights to a model."""
+"""Reads checkpoints safely, records in them what decides a prediction, and fits their weights to a model."""
 
-from .adoption import adopt_checkpoint
+from .adoption import Trained, build_network, dataset_classes, open_trained
+from .config_text import stored_config
 from .fitting import load_weights
 from .heads import set_class_count
+from .network import adopt_network
 from .pretrained import checked_pretrained_weights
-from .reading import FORMAT, read_checkpoint, safe_loading
-from .record import classes_of, trained_tiling
+from .reading import drop_scheduler_functions, read_checkpoint
+from .record import FORMAT, classes_of, make_record, trained_tiling
 
 __all__ = [
     "FORMAT",
-    "adopt_checkpoint",
+    "Trained",
+    "adopt_network",
+    "build_network",
     "checked_pretrained_weights",
     "classes_of",
+    "dataset_classes",
+    "drop_scheduler_functions",
     "load_weights",
+    "make_record",
+    "open_trained",
     "read_checkpoint",
-    "safe_loading",
     "set_class_count",
+    "stored_config",
     "trained_tiling",
 ]

@@ -1,47 +1,172 @@
-"""Makes a config describe the model that a checkpoint holds."""
+"""Puts together the detector that a checkpoint holds, from the checkpoint, a config if any, and options."""
 
-from collections.abc import Mapping
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config
-from mmengine.registry import DATASETS
+from mmengine.registry import DATASETS, MODELS, init_default_scope
+from torch import nn
 
-from ..config_files import dataset_of, type_of
-from ..datasets.tiling_config import complete_tiling
-from ..errors import InputError
+from .. import config_files
+from ..config_files import class_names, dataset_of
+from ..datasets.images import parse_bands
+from ..datasets.tiling_config import fill_tiling
+from ..errors import InputError, notify
 from .heads import class_heads, set_class_count
-from .record import classes_of, trained_tiling
+from .known_types import unknown_types
+from .network import adopt_network, differences, listed
+from .pretrained import plain_copy
+from .reading import read_checkpoint
+from .record import classes_of, describe, stored_detector
+from .resizing import resize_of
+
+_CLASSES_OPTION = "test_dataloader.dataset.metainfo.classes"
+_STEADY = 1.1  # Scales within this ratio count as one.
+_ABOUT = 1.5  # An image is of about a size if it is within this ratio of it.
 
 
-def adopt_checkpoint(
-    cfg: Config, checkpoint: Mapping[str, Any], options: Mapping[str, Any] | None, on_folder: bool = False
-) -> tuple[str, ...]:
-    """Give the config the checkpoint's classes and tiling, but for what `options` set. Return the classes."""
+@dataclass
+class Trained:
+    """A checkpoint, and how to build and feed its network.
+
+    Attributes:
+        cfg: The config, with the final `model`, `tiling` and `bands`.
+        steps: The steps of the test pipeline that change the pixels.
+        resize_range: An image that the steps' `Resize` would scale by a factor in this range goes through
+            it whole. The others are tiled.
+    """
+
+    cfg: Config
+    checkpoint: dict[str, Any]
+    classes: tuple[str, ...]
+    steps: list[dict]
+    resize_range: tuple[float, float] | None
+
+
+def open_trained(
+    config: str | os.PathLike | None,
+    source: str | os.PathLike,
+    options: Mapping[str, Any] | None = None,
+    on_folder: bool = False,
+) -> Trained:
+    """Read a checkpoint and settle its detector. `on_folder` says that it will score a data folder."""
+    options = options or {}
+    cfg = None if config is None else config_files.load(config, options)
+    checkpoint = read_checkpoint(source)
+    stored = stored_detector(checkpoint)
+    if cfg is None:
+        cfg = _config_of(stored, source, options)
+    given = describe(cfg)
+    adopted = adopt_network(cfg, checkpoint, options)
+    init_default_scope(cfg.get("default_scope") or "mmengine")
     classes = classes_of(checkpoint) or _configured_classes(cfg)
-    set_class_count(cfg.model, len(classes))
+    detector = given
+    if stored is None or not adopted:
+        set_class_count(cfg.model, len(classes))
+    elif not any(key.startswith("test_dataloader.") and ".pipeline" in key for key in options):
+        detector = stored
 
-    made_for_tiles = on_folder or type_of(dataset_of(cfg.test_dataloader)).startswith("DOTA")
-    tiling = trained_tiling(checkpoint, cfg.get("tiling", {} if made_for_tiles else None))
-    asked = Config({"tiling": tiling or {}})
-    if changes := {key: value for key, value in (options or {}).items() if key.split(".")[0] == "tiling"}:
-        asked.merge_from_dict(changes)
-        tiling = asked.tiling
-    cfg.tiling = tiling
-    cfg.tiling = complete_tiling(cfg, None)
-    return classes
+    record = checkpoint["meta"].get("mmrot_ops", {})
+    cfg.bands = parse_bands(options.get("bands", record.get("bands") if record else cfg.get("bands")))
+    steps = detector["steps"]
+    cfg.tiling, resize_range = _framing(cfg, record, steps, detector["aerial"], on_folder, options)
+    in_use = [config_files.image_steps(s, tiled=False) for s in (steps, given["steps"])]
+    if cfg.tiling is not None and resize_range is None:
+        in_use = [config_files.image_steps(s, tiled=True) for s in in_use]
+    if changed := list(differences(in_use[0], in_use[1], "pipeline")):
+        notify(f"The config's test pipeline differs from what training used, in {listed(changed)}")
+    return Trained(cfg, checkpoint, classes, steps, resize_range)
+
+
+def build_network(model_cfg: Mapping[str, Any]) -> nn.Module:
+    """`MODELS.build`, but a distilled detector's teacher is read safely too."""
+    with ExitStack() as stack:
+        if teacher := model_cfg.get("teacher_ckpt"):
+            model_cfg = {**model_cfg, "teacher_ckpt": stack.enter_context(plain_copy(teacher))}
+        return MODELS.build(model_cfg)
+
+
+def _config_of(stored: Mapping[str, Any] | None, source: Any, options: Mapping[str, Any]) -> Config:
+    if stored is None:
+        raise InputError(f"{source}: does not describe its network. Give its config before it")
+    if unknown := unknown_types(stored):
+        raise InputError(
+            f"{source}: its network names {', '.join(unknown)}, which a checkpoint may not, as that could "
+            "run code. Give its config before it"
+        )
+    kind = "mmrot_ops.DOTAFolderDataset" if stored["aerial"] else "BaseDataset"
+    cfg = Config(
+        {key: stored[key] for key in ("model", "default_scope", "channels_last")}
+        | {"test_dataloader": dict(dataset=dict(type=kind, pipeline=stored["steps"]))},
+        format_python_code=False,
+    )
+    cfg.merge_from_dict(copy.deepcopy(dict(options)))
+    return cfg
+
+
+def dataset_classes(dataset: Mapping[str, Any]) -> tuple[str, ...]:
+    """The classes that a dataset's config lists, or else those that its type does."""
+    if classes := (dataset.get("metainfo") or {}).get("classes"):
+        return class_names(classes)
+    kind = dataset.get("type")
+    if isinstance(kind, str):
+        with DATASETS.switch_scope_and_registry(dataset.get("_scope_")) as registry:
+            kind = registry.get(kind)
+    return tuple(getattr(kind, "METAINFO", {}).get("classes") or ())
 
 
 def _configured_classes(cfg: Config) -> tuple[str, ...]:
-    dataset = dataset_of(cfg.test_dataloader)
-    with DATASETS.switch_scope_and_registry(dataset.get("_scope_")) as registry:
-        known = dataset.get("metainfo") or registry.get(dataset.type).METAINFO
+    loaders = (cfg.get(f"{stage}_dataloader") for stage in ("test", "val", "train"))
+    dataset = dataset_of(next(filter(None, loaders), {}))
+    classes = dataset_classes(dataset)
     count = next((head["num_classes"] for head in class_heads(cfg.model)), None)
     # A stock dataset lists its own classes, which mean nothing for a model that has another number of them.
-    if not known.get("classes") or (
-        not dataset.get("metainfo") and count not in (None, len(known["classes"]))
-    ):
+    if not classes or (not dataset.get("metainfo") and count not in (None, len(classes))):
         raise InputError(
             "The checkpoint does not name its classes. Give them in order, with "
-            "`--cfg-options test_dataloader.dataset.metainfo.classes=[NAME,...]`"
+            f"`--cfg-options {_CLASSES_OPTION}=[NAME,...]`"
         )
-    return tuple(known["classes"])
+    return classes
+
+
+def _framing(
+    cfg: Config,
+    record: Mapping[str, Any],
+    steps: Sequence[dict],
+    aerial: bool,
+    on_folder: bool,
+    options: Mapping[str, Any],
+) -> tuple[dict[str, Any] | None, tuple[float, float] | None]:
+    """Return the tiling, and the range of `Trained.resize_range`."""
+    tiling: Any
+    resize_range = None
+    if resizing := record.get("resizing"):
+        tiling = {"size": max(32, resizing["size"]), "scale": float(np.clip(resizing["scale"], 1 / 64, 8))}
+        if "range" in resizing:
+            low, high = resizing["range"]
+            if high < low * _STEADY:
+                resize_range = (low / _STEADY, high * _STEADY)
+            elif aerial:  # Training filled the frame with each image, so a small one is enlarged as it was.
+                resize_range = (low / _ABOUT, float("inf"))
+            else:  # Photographs, whose objects grow with their size.
+                tiling = None
+    elif "tiling" in record or "tiling" in cfg:
+        tiling = record.get("tiling", cfg.get("tiling"))
+    elif aerial or on_folder:
+        tiling, resize_range = {}, (1 / _ABOUT, _ABOUT)
+    else:
+        tiling = None
+
+    if changes := {key: value for key, value in options.items() if key.split(".")[0] == "tiling"}:
+        asked = Config({"tiling": dict(tiling or {})})
+        asked.merge_from_dict(copy.deepcopy(changes))
+        tiling, resize_range = asked.tiling, None
+    if tiling is None:
+        return None, None
+    size = (resize := resize_of(steps)) and resize.get("scale")
+    return fill_tiling(tiling, int(np.max(size)) if size else None, None), resize_range if resize else None

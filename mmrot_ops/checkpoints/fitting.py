@@ -16,9 +16,17 @@ _DERIVED = re.compile(r"\.(num_batches_tracked|filter|expanded_bias)$|^data_prep
 
 
 def load_weights(
-    model: nn.Module, checkpoint: Mapping[str, Any], source: str | os.PathLike, afresh: Collection[str] = ()
-) -> None:
-    """Load all the model's weights, but for those named in `afresh`. Any misfit is an error."""
+    model: nn.Module,
+    checkpoint: Mapping[str, Any],
+    source: str | os.PathLike,
+    afresh: Collection[str] = (),
+    may_grow: bool = False,
+) -> list[str]:
+    """Load all the model's weights, but for those named in `afresh`. Any misfit is an error.
+
+    With `may_grow` the model may have new layers, provided that every tensor of the file finds its place.
+    Their keys are returned.
+    """
     own, saved = model.state_dict(), checkpoint["state_dict"]
     weights = OrderedDict(saved) | {key: own[key] for key in afresh}
     weights._metadata = getattr(saved, "_metadata", None)  # type: ignore[attr-defined]
@@ -33,10 +41,11 @@ def load_weights(
             missing, unexpected = model.load_state_dict(weights, strict=False)
         except RuntimeError as error:  # A module's own objection, such as R3Det's box order.
             raise InputError(f"{source}: {error}") from error
-        misfits = {
-            "missing from the file": [key for key in missing if not _DERIVED.search(key)],
-            "that the model has no place for": [key for key in unexpected if not _DERIVED.search(key)],
-        }
+        missing, unexpected = ([k for k in keys if not _DERIVED.search(k)] for keys in (missing, unexpected))
+        if may_grow and not unexpected:
+            return missing
+        misfits = {"missing from the file": missing, "that the model has no place for": unexpected}
     lines = [f"{len(keys)} {kind}, such as {'; '.join(keys[:3])}" for kind, keys in misfits.items() if keys]
     if lines:
         raise InputError("\n  ".join([f"{source}: the weights do not fit this config's model:", *lines]))
+    return []

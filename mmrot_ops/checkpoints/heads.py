@@ -5,6 +5,9 @@ from typing import Any
 
 from mmengine.config import ConfigDict
 
+# These count something else than the data's objects: proposals, ImageNet's classes, a segmentation's.
+_OTHER_CLASSES = ("rpn_head", "backbone", "semantic_head")
+
 
 def set_class_count(model: ConfigDict, count: int) -> None:
     for head in class_heads(model):
@@ -15,8 +18,7 @@ def class_heads(node: Any) -> Iterator[dict]:
     if isinstance(node, dict):
         if "num_classes" in node:
             yield node
-        # A proposal network has one class, whatever the data.
-        node = [child for key, child in node.items() if key not in ("rpn_head", "backbone")]
+        node = [child for key, child in node.items() if key not in _OTHER_CLASSES]
     if isinstance(node, list | tuple):
         for child in node:
             yield from class_heads(child)

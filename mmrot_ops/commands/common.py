@@ -34,7 +34,7 @@ def require_openmmlab(*others: str) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help=CONFIG_HELP)
+    parser.add_argument("config", nargs="?", help=f"{CONFIG_HELP} (default: the checkpoint's own)")
     parser.add_argument("checkpoint", help="a checkpoint file or URL")
 
 

@@ -16,6 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--score-thr", type=float, default=0.3, help="the lowest score to keep (default: 0.3)")
     add("--no-draw", dest="draw", action="store_false", help="write no drawings")
     add("--device", help="such as cpu or cuda:1 (default: the GPU if there is one)")
+    add(
+        "--bands",
+        metavar="R,G,B",
+        help="the bands to read as red, green and blue, from 1 (default: training's)",
+    )
     common.add_cfg_options(parser)
 
 

@@ -14,12 +14,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_merge_classes(parser)
     common.add_launcher(parser)
     add("--split", help="the subfolder of DIR to score (default: val)")
+    add("--work-dir", type=Path, metavar="W", help="for the results (default: beside the checkpoint)")
     add(
-        "--work-dir", "--out", type=Path, metavar="W", help="for the results (default: beside the checkpoint)"
+        "--out",
+        type=Path,
+        metavar="FILE.pkl",
+        help="also pickle the detections; any other name is taken as W",
     )
     add("--protocol", choices=["area", "11points"], help="how AP is integrated (default: area)")
     add("--ignore-difficult", action="store_true", help="count difficult objects neither way, as DOTA does")
     add("--draw", action="store_true", help="also draw the detections")
+    add("--show-dir", type=Path, metavar="DIR", help="draw the detections into this folder")
+    add(
+        "--tta",
+        action="store_true",
+        help="also detect in the mirrored image, or as the config's tta_model says",
+    )
     common.add_cfg_options(parser)
 
 

@@ -1,23 +1,25 @@
 """Validation and test loops that score whole scenes, tile by tile."""
 
 import copy
-from collections.abc import Mapping
+import itertools
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.config import ConfigDict
-from mmengine.dist import collect_results, is_main_process
+from mmengine.dist import barrier, collect_results, is_main_process
 from mmengine.runner import Runner, TestLoop, ValLoop, autocast
 from mmengine.runner.base_loop import BaseLoop
 from mmengine.structures import InstanceData
 
-from ..config_files import dataset_of
-from ..datasets.images import read_image
+from ..config_files import datasets_of
+from ..datasets.images import Raster, open_image, parse_bands
 from ..inference.detections import Detections
-from ..inference.detector import TiledModel
 from ..inference.results import ResultFolder
+from ..inference.tiled import TiledModel
 from ..registry import LOOPS
 
 _LABELS_ONLY = [
@@ -25,6 +27,16 @@ _LABELS_ONLY = [
     dict(type="mmrotate.ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox")),
     dict(type="mmdet.PackDetInputs", meta_keys=("img_id", "img_path")),
 ]
+
+
+def named_images(dataset: Any) -> dict[str, Path]:
+    """A name for the results of each image. Images of several folders that share one get a number."""
+    images: dict[str, Path] = {}
+    for path in dict.fromkeys(Path(dataset.get_data_info(i)["img_path"]) for i in range(len(dataset))):
+        stem = unicodedata.normalize("NFC", path.stem)
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        images[next(name for name in names if name not in images)] = path
+    return images
 
 
 class _SceneLoop(BaseLoop):
@@ -40,22 +52,33 @@ class _SceneLoop(BaseLoop):
         tiling: Mapping[str, Any] | None = None,
         merge_classes: bool = False,
         fp16: bool = False,
+        resize_range: Sequence[float] | None = None,
     ) -> None:
-        dataset = copy.deepcopy(dataset_of(ConfigDict(dataloader)))
-        steps = dataset.pipeline
-        dataset.update(pipeline=_LABELS_ONLY, serialize_data=False)
+        members = copy.deepcopy(datasets_of(ConfigDict(dataloader)))
+        self._feeding = (members[0].pipeline, tiling, resize_range)
+        for member in members:
+            member.update(pipeline=_LABELS_ONLY, serialize_data=False)
+        dataset = members[0] if len(members) == 1 else dict(type="mmengine.ConcatDataset", datasets=members)
         labels = dict(dataset=dataset, sampler=dict(type="DefaultSampler", shuffle=False), num_workers=0)
         super().__init__(runner, labels, evaluator, fp16)
-        self.tiled = TiledModel(runner.model, self.dataloader.dataset.metainfo["classes"], steps, tiling)
+        self.classes = self.dataloader.dataset.metainfo["classes"]
         self.merge_classes = merge_classes
+        self.bands = parse_bands(members[0].get("bands", runner.cfg.get("bands")))
+
+    @cached_property
+    def tiled(self) -> TiledModel:
+        """Made at its first use, so that a hook may wrap the runner's model until then."""
+        return TiledModel(self.runner.model, self.classes, *self._feeding)
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
         self.runner.call_hook(f"before_{self.stage}_iter", batch_idx=idx, data_batch=data_batch)
         (sample,) = outputs = data_batch["data_samples"]
-        found = self.detect(sample.img_id, Path(sample.img_path))
+        image = open_image(Path(sample.img_path), self.bands)
+        found = self.detect(Path(sample.img_path), image)
+        sample.set_metainfo(dict(ori_shape=(image.height, image.width)))
         sample.pred_instances = InstanceData(
-            bboxes=torch.from_numpy(found.boxes),
-            scores=torch.from_numpy(found.scores),
+            bboxes=torch.from_numpy(found.boxes).float(),
+            scores=torch.from_numpy(found.scores).float(),
             labels=torch.from_numpy(found.labels),
         )
         self.evaluator.process(data_samples=outputs, data_batch=data_batch)
@@ -63,10 +86,7 @@ class _SceneLoop(BaseLoop):
             f"after_{self.stage}_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs
         )
 
-    def detect(self, name: str, path: Path) -> Detections:
-        return self._detect(read_image(path))
-
-    def _detect(self, image: np.ndarray) -> Detections:
+    def detect(self, path: Path, image: Raster) -> Detections:
         with autocast(enabled=self.fp16):
             return self.tiled(image, self.merge_classes, progress=is_main_process())
 
@@ -88,14 +108,16 @@ class SceneTestLoop(_SceneLoop, TestLoop):
         self, *args: Any, out_dir: str | None = None, draw_thr: float | None = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.results = None if out_dir is None else ResultFolder(Path(out_dir), self.tiled.classes)
+        self.results = None if out_dir is None else ResultFolder(Path(out_dir), self.classes)
+        self._images = {} if out_dir is None else named_images(self.dataloader.dataset)
+        self._names = {path: name for name, path in self._images.items()}
         self.draw_thr = draw_thr
         self._records: list[dict] = []
 
-    def detect(self, name: str, path: Path) -> Detections:
-        image = read_image(path)
-        found = self._detect(image)
+    def detect(self, path: Path, image: Raster) -> Detections:
+        found = super().detect(path, image)
         if self.results is not None:
+            name = self._names[path]
             self._records.append(self.results.save_rows(name, path, image, found))
             if self.draw_thr is not None:
                 self.results.save_drawing(name, image, found[found.scores >= self.draw_thr])
@@ -103,6 +125,9 @@ class SceneTestLoop(_SceneLoop, TestLoop):
 
     def run(self) -> dict:
         self._records = []
+        if self.results is not None:
+            self.results.claim(self._images)
+            barrier()
         metrics = super().run()
         if self.results is not None:
             records = collect_results(self._records, len(self.dataloader.dataset), "gpu")

@@ -73,8 +73,10 @@ class Runner(CheckpointingRunner):
 
     def dump_config(self) -> None:
         # In the config's own folder the dump would replace it, and a test's dump would replace training's.
-        at_home = Path(self.cfg.filename).resolve().parent == Path(self.work_dir).resolve()
-        if self._train_loop is not None and not at_home:
+        if (
+            self._train_loop is not None
+            and Path(self.cfg.filename).resolve().parent != Path(self.work_dir).resolve()
+        ):
             super().dump_config()
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:

@@ -1,15 +1,33 @@
 """The scores of one evaluation, as a table, a JSON file and a plot."""
 
+import contextlib
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 from terminaltables import AsciiTable
 
+from ..errors import InputError
+from ..files import written_whole
 from .average_precision import PROTOCOLS, Curves, Protocol
 
 THRESHOLDS = np.arange(50, 100, 5) / 100
 _AT_50, _AT_75 = 0, 5
+
+_SUMMARY, _PLOT = "scores.json", "precision_recall.png"
+
+
+def check_free(folder: Path) -> None:
+    """Refuse a folder where `Scores.save` would replace anything but earlier scores."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        if json.loads((folder / _SUMMARY).read_bytes()).keys() >= {"protocol", "AP50", "classes"}:
+            return
+    for name in (_SUMMARY, _PLOT):
+        if os.path.lexists(folder / name):
+            raise InputError(
+                f"{folder / name}: would be overwritten, and is no earlier result; choose another folder"
+            )
 
 
 class Scores:
@@ -49,10 +67,9 @@ class Scores:
             **self.means(),
             "classes": self.by_class(),
         }
-        (folder / "scores.json").write_text(
-            json.dumps(summary, indent=2, ensure_ascii=False), encoding="utf-8"
-        )
-        self._plot(folder / "precision_recall.png")
+        with written_whole(folder / _SUMMARY) as partial:
+            partial.write_text(json.dumps(summary, indent=2, ensure_ascii=False), encoding="utf-8")
+        self._plot(folder / _PLOT)
 
     def _plot(self, path: Path) -> None:
         from matplotlib.figure import Figure  # Slow to import, and only `test` plots.
@@ -62,7 +79,8 @@ class Scores:
         for axes, row in zip(figure.subplots(1, 2), (_AT_50, _AT_75), strict=True):
             for i, (name, ap) in enumerate(self.ap.items()):
                 curve, style = self.curves[name], ("-", "--", ":")[i // 10 % 3]
-                axes.plot(curve.recall[row], curve.precision[row], style, label=f"{ap[row]:.3f} {name}")
+                label = f"{ap[row]:.3f} {name}".replace("$", r"\$")  # matplotlib reads $...$ as a formula.
+                axes.plot(curve.recall[row], curve.precision[row], style, label=label)
             axes.set(
                 title=f"IoU {THRESHOLDS[row]}",
                 xlabel="recall",

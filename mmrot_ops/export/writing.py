@@ -11,9 +11,12 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from .. import config_files
+from ..checkpoints import open_trained
+from ..config_files import type_of
+from ..datasets.tiling import Tiling
 from ..errors import InputError
-from ..inference import Detector
+from ..files import written_whole
+from ..inference.detector import load_model
 from .graph import DetectorGraph
 from .support import check_supported, refusal
 
@@ -21,7 +24,7 @@ _STOCK_EXTRACTORS = ("SingleRoIExtractor", "RotatedSingleRoIExtractor")
 
 
 def export(
-    config: str | os.PathLike,
+    config: str | os.PathLike | None,
     checkpoint: str | os.PathLike,
     out: str | os.PathLike,
     size: Sequence[int] | None = None,
@@ -30,7 +33,7 @@ def export(
     """Write a trained detector as an ONNX file of standard operators.
 
     Args:
-        config: A config file, or the name of a shipped one.
+        config: A config file, or the name of a shipped one, or None to go by the checkpoint alone.
         checkpoint: A file or URL.
         out: The file to write, ending in .onnx.
         size: The height and width of the images. The default is the model's tile.
@@ -39,11 +42,11 @@ def export(
     out = Path(out)
     if out.suffix != ".onnx" or out.is_dir():
         raise InputError(f"--out must name a file that ends in .onnx, got {out}")
-    cfg = config_files.load(config, cfg_options)
-    detector = Detector(config, checkpoint, "cpu", {**(cfg_options or {}), **_our_extractor(cfg.model)})
-    steps = config_files.image_steps(config_files.dataset_of(cfg.test_dataloader).pipeline, tiled=False)
-    check_supported(detector.model, [config_files.type_of(step) for step in steps])
-    tiling = detector.tiling
+    trained = open_trained(config, checkpoint, cfg_options)
+    _use_our_extractor(trained.cfg.model)
+    model = load_model(trained, checkpoint, "cpu")
+    check_supported(model, [type_of(step) for step in trained.steps])
+    tiling = None if trained.cfg.tiling is None else Tiling(**trained.cfg.tiling)
     if size is None:
         if tiling is None:
             raise InputError("This model has no tile size. Give the images' size with `--size HEIGHT WIDTH`")
@@ -53,8 +56,10 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
 
     image = torch.zeros(*size, 3, dtype=torch.uint8)
-    program = _trace(detector.model, image)
-    program.model.metadata_props["classes"] = json.dumps(detector.classes)
+    program = _trace(model, image)
+    program.model.metadata_props["classes"] = json.dumps(trained.classes)
+    if trained.cfg.bands is not None:
+        program.model.metadata_props["bands"] = json.dumps(trained.cfg.bands)
     if tiling is not None:
         program.model.metadata_props["scale"] = json.dumps(tiling.scale)
     contents = program.model_proto.SerializeToString()
@@ -62,19 +67,19 @@ def export(
         session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
         session.run(None, {"image": image.numpy()})
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
-        raise refusal(detector.model, f"ONNX Runtime cannot run its graph ({error})") from error
-    out.write_bytes(contents)
+        raise refusal(model, f"ONNX Runtime cannot run its graph ({error})") from error
+    with written_whole(out) as partial:
+        partial.write_bytes(contents)
     print(f"Wrote {out}. It takes {size[0]}×{size[1]}×3 uint8 pixels in BGR order.")
     if tiling is not None and tiling.scale != 1:
         print(f"Resize images by {tiling.scale:g} first, as in training.")
 
 
-def _our_extractor(model: Mapping[str, Any]) -> dict[str, str]:
+def _use_our_extractor(model: Mapping[str, Any]) -> None:
     """The stock extractors branch on the RoIs of each level. Ours computes the same and can be traced."""
     extractor = model.get("roi_head", {}).get("bbox_roi_extractor")
-    if isinstance(extractor, Mapping) and config_files.type_of(extractor) in _STOCK_EXTRACTORS:
-        return {"model.roi_head.bbox_roi_extractor.type": "mmrot_ops.PyramidRoIExtractor"}
-    return {}
+    if isinstance(extractor, dict) and type_of(extractor) in _STOCK_EXTRACTORS:
+        extractor["type"] = "mmrot_ops.PyramidRoIExtractor"
 
 
 def _trace(model: Any, image: Tensor) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..datasets.images import as_bgr
+from ..datasets.images import Raster, open_image
 from .detections import Detections
 
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.38
@@ -16,14 +16,10 @@ _SMALLEST_CAPTIONED = 24  # pixels; on a smaller box the caption would hide the 
 _BACKGROUND = (32, 32, 32)
 
 
-def draw(image: np.ndarray, found: Detections, longest: int, scores: bool = True) -> np.ndarray:
+def draw(image: np.ndarray | Raster, found: Detections, longest: int, scores: bool = True) -> np.ndarray:
     """Return a copy of the image with the boxes on it, shrunk if need be to `longest` pixels a side."""
-    height, width = image.shape[:2]
-    zoom = min(1, longest / max(height, width))
-    if zoom < 1:
-        size = max(1, round(width * zoom)), max(1, round(height * zoom))
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    canvas = as_bgr(image)
+    raster = open_image(image)
+    canvas, zoom = raster.shrunk(longest), min(1, longest / max(raster.height, raster.width))
     # Boxes count from a pixel's corner, and OpenCV draws from its centre.
     outlines = (found.corners * zoom - 0.5).clip(-(2**20), 2**20)
     roomy = found.boxes[:, 2:4].max(axis=1, initial=0) * zoom >= _SMALLEST_CAPTIONED

@@ -6,14 +6,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..datasets.images import IMAGE_SUFFIXES, list_files, read_image
+from ..datasets.images import IMAGE_SUFFIXES, list_files, open_image
 from ..errors import InputError, raise_problems
 from .detector import Detector
 from .results import ResultFolder
 
 
 def predict(
-    config: str,
+    config: str | None,
     checkpoint: str,
     images: Path,
     out: Path,
@@ -22,28 +22,31 @@ def predict(
     draw: bool = True,
     device: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
+    bands: str | None = None,
 ) -> None:
     """Detect objects in an image or a folder of them. An unreadable image fails the run after the others."""
     if not 0 <= score_thr <= 1:
         raise InputError(f"--score-thr must be from 0 to 1, but is {score_thr}")
     paths = _find_images(images)
-    detector = Detector(config, checkpoint, device, cfg_options)
+    options = {**(cfg_options or {}), **({} if bands is None else {"bands": bands})}
+    detector = Detector(config, checkpoint, device, options)
     results = ResultFolder(out, detector.classes)
     results.claim(paths)
 
     records, problems = [], []
-    for name, path in tqdm(paths.items(), unit="image", disable=len(paths) == 1):
-        try:
-            image = read_image(path)
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        found = detector(image, score_thr, merge_classes, progress=True)
-        records.append(results.save_rows(name, path, image, found))
-        if draw:
-            results.save_drawing(name, image, found)
-        del image  # Two scenes at once would double the memory.
-    results.save_summary(records)
+    try:
+        for name, path in tqdm(paths.items(), unit="image", disable=len(paths) == 1):
+            image = None  # Two scenes at once would double the memory.
+            try:
+                image = open_image(path, detector.bands)
+                found = detector(image, score_thr, merge_classes, progress=True)
+                records.append(results.save_rows(name, path, image, found))
+                if draw:
+                    results.save_drawing(name, image, found)
+            except InputError as error:
+                problems.append(str(error))
+    finally:  # After Ctrl-C too, the summary lists the images that are done.
+        results.save_summary(records, keep_earlier=True)
     count = sum(len(record["detections"]) for record in records)
     print(f"Objects: {count}. Images: {len(records)}. Results: {out}")
     raise_problems(problems)

@@ -1,35 +1,26 @@
-import os
 import shutil
 from pathlib import Path
 
+import mmdet
 import numpy as np
 import pytest
 import torch
-from mmengine.config import ConfigDict
+from mmengine.config import Config, ConfigDict
 from mmengine.logging import HistoryBuffer
+from mmengine.optim import OneCycleLR
 from mmengine.registry import MODELS, DefaultScope
 from safetensors.torch import save_file
 
 from mmrot_ops import config_files
-from mmrot_ops.checkpoints import read_checkpoint
+from mmrot_ops.checkpoints import read_checkpoint, set_class_count
 from mmrot_ops.datasets import Tiling
 from mmrot_ops.engine import Detector
 from mmrot_ops.engine.train import train
 from mmrot_ops.errors import InputError
+from tests.support.checkpoints import MakesAFolder, old
 from tests.support.commands import OLD_CHECKPOINT, TINY, run
 
 CLASS_LAYER = "roi_head.bbox_head.fc_cls.weight"
-
-
-class MakesAFolder:
-    def __reduce__(self):
-        return os.mkdir, ("ran",)
-
-
-def old(**meta):
-    checkpoint = torch.load(OLD_CHECKPOINT, weights_only=True)
-    checkpoint["meta"].update(meta)
-    return checkpoint
 
 
 def train_from_pretrained(data, source):
@@ -38,13 +29,25 @@ def train_from_pretrained(data, source):
     return train("pretrained.py", data, cfg_options={"optim_wrapper.optimizer.lr": 0})
 
 
-def test_a_checkpoint_of_the_first_format_opens_and_resumes(data):
-    detector = Detector(TINY, OLD_CHECKPOINT)
-    assert detector.classes == ("boat", "car")
-    assert detector.model.state_dict()[CLASS_LAYER].equal(old()["state_dict"][CLASS_LAYER])
-    assert len(detector(np.zeros((200, 300), np.uint8), score_thr=0)) > 0
-    runner = train(TINY, data, resume=str(OLD_CHECKPOINT), cfg_options={"train_cfg.max_epochs": 2})
+@pytest.mark.parametrize("name", ["format_1.pth", "format_2.pth"])
+def test_a_checkpoint_of_each_format_opens_and_resumes(data, name):
+    path = OLD_CHECKPOINT.with_name(name)
+    saved = torch.load(path, weights_only=True)
+    assert saved["meta"]["mmrot_ops"]["format"] == int(path.stem[-1])
+    for detector in (Detector(TINY, path), Detector.load(path), Detector("quickstart", path)):
+        assert (detector.classes, detector.tiling) == (("boat", "car"), Tiling(64, 16, 0.5))
+        assert detector.model.state_dict()[CLASS_LAYER].equal(saved["state_dict"][CLASS_LAYER])
+        assert len(detector(np.zeros((200, 300), np.uint8), score_thr=0)) > 0
+    runner = train(TINY, data, resume=str(path), cfg_options={"train_cfg.max_epochs": 2})
     assert [path.name for path in Path(runner.work_dir).glob("*.pth")] == ["epoch_2.pth"]
+
+
+def test_the_first_format_detects_what_its_release_did():
+    image = np.random.RandomState(0).randint(0, 256, (100, 120, 3), np.uint8)
+    found = Detector.load(OLD_CHECKPOINT, "cpu")(image, score_thr=0)
+    assert len(found) == 10
+    np.testing.assert_allclose(found.scores[:2], [0.335604, 0.332082], atol=1e-5)
+    np.testing.assert_allclose(found.boxes[0], [48.1552, 15.9283, 40.0181, 40.0029, 0.7853], atol=1e-3)
 
 
 def test_the_checkpoints_tiling_beats_the_config_but_not_the_options():
@@ -95,7 +98,7 @@ def test_no_way_of_loading_runs_code(data, capsys):
 
     torch.save(old(config="__import__('os').mkdir('ran')"), "text.pth")
     train(TINY, data, resume="text.pth")
-    assert not Path("ran").exists() and "TORCH_FORCE_WEIGHTS_ONLY_LOAD" not in os.environ
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -108,7 +111,7 @@ def test_no_way_of_loading_runs_code(data, capsys):
             r"is \[5, 8\], the model's is \[3, 8\]",
         ),
         (lambda c: c["state_dict"].clear(), "holds no model weights"),
-        (lambda c: c["meta"].update(mmrot_ops=dict(format=2, version="9.0")), "written by mmrot_ops 9.0"),
+        (lambda c: c["meta"].update(mmrot_ops=dict(format=3, version="9.0")), "written by mmrot_ops 9.0"),
     ],
 )
 def test_weights_that_do_not_fit_are_an_error(change, message):
@@ -160,3 +163,48 @@ def test_pretrained_weights_by_name_and_from_a_file(data, monkeypatch):
         train_from_pretrained(data, "wrong.safetensors")
     with pytest.raises(InputError, match=r"model\.backbone\.init_cfg\.checkpoint=FILE"):
         train_from_pretrained(data, "hf://owner/offline")
+
+
+def test_a_model_may_add_layers_to_what_it_loads(data, capsys):
+    layer = dict(type="DeformRoIPoolPack", output_size=7, output_channels=4, deform_fc_channels=8)
+    options = {"load_from": str(OLD_CHECKPOINT), "optim_wrapper.optimizer.lr": 0}
+    options["model.roi_head.bbox_roi_extractor.roi_layer"] = dict(layer, _delete_=True)
+    tuned, before = dict(train(TINY, data, cfg_options=options).model.named_parameters()), old()["state_dict"]
+    assert all(tuned[key].equal(before[key]) for key in tuned if "offset_fc" not in key)
+    assert "start afresh: roi_head.bbox_roi_extractor.roi_layers.0.offset_fc.0" in capsys.readouterr().out
+
+    with pytest.raises(InputError, match="missing from the file"):
+        Detector(TINY, OLD_CHECKPOINT, cfg_options=options)
+    renamed = old()
+    renamed["state_dict"]["neck.bias"] = renamed["state_dict"].pop("neck.fpn_convs.0.conv.bias")
+    torch.save(renamed, "renamed.pth")
+    with pytest.raises(InputError, match=r"no place for, such as neck\.bias"):
+        train(TINY, data, cfg_options={"load_from": "renamed.pth"})
+
+
+def test_one_cycle_schedules_are_saved_and_resumed(data):
+    schedule = dict(type="OneCycleLR", eta_max=0.01, by_epoch=False, total_steps=8)
+    options = {"param_scheduler": [schedule], "train_cfg.max_epochs": 2}
+    unbroken = train(TINY, data, Path("a"), cfg_options=options)
+    checkpoint = torch.load("a/epoch_1.pth", weights_only=True)
+    checkpoint["param_schedulers"][0]["anneal_func"] = OneCycleLR._annealing_cos  # as mmengine saves it
+    torch.save(checkpoint, "stock.pth")
+    resumed = train(TINY, data, Path("b"), resume="stock.pth", cfg_options=options)
+    assert resumed.optim_wrapper.get_lr() == unbroken.optim_wrapper.get_lr()
+
+
+def test_a_semantic_head_keeps_its_own_classes():
+    model = Config.fromfile(
+        str(Path(mmdet.__file__).parent / ".mim/configs/htc/htc_r50_fpn_1x_coco.py")
+    ).model
+    set_class_count(model, 3)
+    assert model.roi_head.semantic_head.num_classes == 183
+    assert {head.num_classes for head in model.roi_head.bbox_head + model.roi_head.mask_head} == {3}
+
+
+def test_a_checkpoint_without_meta_takes_the_configs_classes():
+    torch.save(old() | {"meta": None}, "a.pth")
+    options = {"test_dataloader.dataset.metainfo.classes": ["x", "y"]}
+    assert Detector(TINY, "a.pth", cfg_options=options).classes == ("x", "y")
+    with pytest.raises(InputError, match=r"does not describe its network\. Give its config"):
+        Detector.load("a.pth")

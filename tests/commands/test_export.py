@@ -13,7 +13,7 @@ from tests.support.commands import ROOT, run
 
 
 def test_the_exported_demo_detects_as_pytorch_does(demo):
-    assert run("export", "demo", demo, "--out", "model.onnx") == 0
+    assert run("export", demo, "--out", "model.onnx") == 0
     detector, paths = Detector("demo", demo, "cpu"), sorted((demo.parent / "generated/val/images").iterdir())
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load("model.onnx").metadata_props}
     assert (metadata["classes"], metadata["scale"]) == (list(detector.classes), 0.5)

@@ -1,3 +1,6 @@
+import time
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -65,3 +68,82 @@ def test_classes_are_merged_only_on_request(windows):
 def test_an_empty_scene():
     tiles = detect_in_tiles(np.zeros((0, 5)), np.zeros(0, int), np.random.default_rng(0))
     assert merge_tiles(tiles, WINDOWS, 4).corners.shape == (0, 4, 2)
+
+
+def add_guess(tile, box, score):
+    guess = Detections(np.array([box], float), np.array([score]), np.zeros(1, int), tile.classes)
+    return Detections.join([tile, guess])
+
+
+@pytest.mark.parametrize("score", [0.02, 0.4])
+def test_a_loose_box_over_two_ships_does_not_join_them(score):
+    windows = Tiling(200, 60).windows(200, 340)
+    ships = np.array([[170.0, 90, 200, 20, 0], [170, 110, 200, 20, 0]])
+    left, right = detect_in_tiles(ships, np.zeros(2, int), np.random.default_rng(0), windows)
+    found = merge_tiles([add_guess(left, [135, 100, 130, 32, 0], score), right], windows, 4)
+    assert_once_and_whole(found[found.scores > 0.5], ships, 0.9)
+
+
+def test_a_guess_does_not_bridge_the_water_between_two_ships():
+    windows = Tiling(200, 60).windows(200, 480)
+    ships = np.array([[130.0, 100, 138, 20, 0], [350, 100, 138, 20, 0]])
+    nothing = Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, int), ("a",))
+    tiles = [
+        add_guess(nothing, *seen)
+        for seen in ((ships[0], 0.99), ([240, 100, 200, 20, 0], 0.02), (ships[1], 0.99))
+    ]
+    found = merge_tiles(tiles, windows, 4)
+    assert_once_and_whole(found[found.scores > 0.5], ships, 0.99)
+
+
+@pytest.mark.parametrize("angle", [0, 0.3, 0.8, 2])
+def test_barges_side_by_side_stay_apart(angle):
+    rng = np.random.default_rng(0)
+    aside = 21 * np.array([-np.sin(angle), np.cos(angle)])
+    barges = np.array([[*((480, 430) + place * aside), 220, 20, angle] for place in range(-13, 14)])
+    tiles = detect_in_tiles(barges, np.zeros(len(barges), int), rng)
+    astride = barges[:-1] + np.array([*aside / 2, 0, 10, 0])  # Each covers most of two barges.
+    loose = detect_in_tiles(astride, np.zeros(len(astride), int), rng)
+    tiles = [
+        Detections.join([tile, replace(b, scores=b.scores * 0.3)])
+        for tile, b in zip(tiles, loose, strict=True)
+    ]
+    found = merge_tiles(tiles, WINDOWS, 4)
+    assert_once_and_whole(found[found.scores > 0.5], barges, 0.75)
+
+
+@pytest.mark.parametrize(
+    ("version", "angle", "expected"),
+    [
+        ("le90", 2.0, (400, 30, 2 - np.pi)),
+        ("le90", 0.3, (400, 30, 0.3)),
+        ("le135", 2.0, (400, 30, 2)),
+        ("oc", 0.3, (30, 400, 0.3 - np.pi / 2)),
+        ("oc", 2.0, (400, 30, 2 - np.pi)),
+        (None, np.pi / 2, (30, 400, 0)),
+    ],
+)
+def test_a_joined_box_is_in_the_models_angle_range(version, angle, expected):
+    tiles = detect_in_tiles(
+        np.array([[480.0, 430, 400, 30, angle]]), np.zeros(1, int), np.random.default_rng(0)
+    )
+    (box,) = merge_tiles(tiles, WINDOWS, 4, angle_version=version).boxes
+    assert box[2:4] == pytest.approx(expected[:2], abs=3) and box[4] == pytest.approx(expected[2], abs=0.01)
+
+
+def test_time_grows_with_the_number_of_objects():
+    def seconds_per_tile(side):
+        windows = Tiling(200, 60).windows(side, side)
+        rng = np.random.default_rng(0)
+        tiles = []
+        for window in windows:
+            boxes = rng.uniform((0, 0, 20, 8, 0), (200, 200, 40, 12, 3), (40, 5)) + np.array(
+                [*window[:2], 0, 0, 0]
+            )
+            tiles.append(Detections(boxes, rng.uniform(size=40), np.zeros(40, int), ("a",)))
+        start = time.process_time()
+        merge_tiles(tiles, windows, 4)
+        return (time.process_time() - start) / len(windows)
+
+    seconds_per_tile(500)
+    assert seconds_per_tile(9000) < 2.5 * seconds_per_tile(2000)

@@ -1,0 +1,131 @@
+"""`mmrot-ops test` and `predict` feed a model that has really learnt what training fed it."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mmrot_ops import config_files
+from mmrot_ops.datasets.images import read_image, write_image
+from mmrot_ops.engine import Detector
+from mmrot_ops.engine.test import test as score
+from mmrot_ops.engine.train import train
+from tests.support.commands import OLD_CHECKPOINT, run
+
+OWN_DATA = """
+_base_ = {demo!r}
+generated_data = None
+tiling = dict(scale=1)
+resize = dict(type="mmdet.Resize", scale=(128, 128), keep_ratio=True)
+load = dict(type="mmdet.LoadImageFromFile")
+labels = [
+    dict(type="mmdet.LoadAnnotations", with_bbox=True, box_type="qbox"),
+    dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox")),
+]
+keys = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
+pack = dict(type="mmdet.PackDetInputs", meta_keys=keys)
+dataset = dict(
+    _delete_=True,
+    type="DOTADataset",
+    data_root={root!r},
+    ann_file="labelTxt",
+    data_prefix=dict(img_path="images"),
+    metainfo=dict(classes=("boat", "car")),
+)
+model = dict(roi_head=dict(bbox_head=dict(num_classes=2)), backbone=dict(norm_eval=True))
+train_dataloader = dict(dataset=dict(dataset, pipeline=[load, *labels, resize, pack]))
+test_dataloader = dict(
+    num_workers=0, persistent_workers=False, dataset=dict(dataset, pipeline=[load, resize, *labels, pack])
+)
+test_evaluator = dict(_delete_=True, type="DOTAMetric", metric="mAP", eval_mode="area")
+val_dataloader = val_cfg = val_evaluator = None
+train_cfg = dict(max_epochs=1)
+"""
+CLASSES = "test_dataloader.dataset.metainfo.classes"
+
+
+@pytest.fixture(scope="module")
+def folder(demo, tmp_path_factory):
+    """Eight of the demo's images, and own.py, which reads them with mmrotate's dataset and `Resize`."""
+    root = tmp_path_factory.mktemp("own")
+    for part in ("images", "labelTxt"):
+        (root / "val" / part).mkdir(parents=True)
+    for path in sorted((demo.parent / "generated/val/images").iterdir())[:8]:
+        write_image(root / f"val/images/{path.stem}.png", read_image(path))
+        shutil.copy(path.parents[1] / f"labelTxt/{path.stem}.txt", root / "val/labelTxt")
+    (root / "own.py").write_text(OWN_DATA.format(demo=str(config_files.find("demo")), root=str(root / "val")))
+    return root
+
+
+@pytest.fixture(scope="module")
+def ap50(demo, folder):
+    scores = score(None, demo, folder, work_dir=folder / "scores")
+    assert scores["AP50"] > 0.6
+    return scores["AP50"]
+
+
+def test_a_model_trained_through_its_own_resize_keeps_that_scale(demo, folder, ap50):
+    options = {"load_from": str(demo), "optim_wrapper.optimizer.lr": 0}
+    train(folder / "own.py", work_dir=Path("w"), cfg_options=options)
+    assert score(folder / "own.py", "w/epoch_1.pth", folder)["AP50"] == pytest.approx(ap50, abs=0.01)
+
+    scene = np.hstack([read_image(path) for path in sorted((folder / "val/images").iterdir())])
+    expected, found = (
+        Detector.load(demo)(scene),
+        Detector.load("w/epoch_1.pth", cfg_options={"tiling.overlap": 40})(scene),
+    )
+    assert len(expected) > 20
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+
+
+def test_a_datasets_classes_are_matched_by_name(demo, folder, ap50, capsys):
+    scores = score(folder / "own.py", demo, work_dir=Path("w"), cfg_options={CLASSES: ["car", "boat"]})
+    assert scores["dota/mAP"] == pytest.approx(ap50, abs=0.01)
+    assert (
+        run("test", folder / "own.py", demo, "--work-dir", "w", "--cfg-options", f"{CLASSES}=[car,ship]") == 1
+    )
+    assert "has the classes ship, which are not among the checkpoint's" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("own", [True, False], ids=["own dataset", "data folder"])
+def test_openmmlabs_options(demo, folder, ap50, own):
+    arguments = dict(config=folder / "own.py") if own else dict(config=None, data=folder)
+    results = {}
+    for tta in (False, True):
+        out = Path(f"new/{tta}.pkl")
+        scores = score(
+            checkpoint=demo, work_dir=Path("w"), out=out, show_dir=Path("shown"), tta=tta, **arguments
+        )
+        assert scores["dota/mAP" if own else "AP50"] > ap50 - 0.05
+        results[tta] = pickle.loads(out.read_bytes())
+    assert {sample["img_id"] for sample in results[True]} == {f"val_{i:04}" for i in range(8)}
+    plain, mirrored = (
+        sum(s["pred_instances"]["scores"].sum() for s in results[tta]) for tta in (False, True)
+    )
+    assert plain < mirrored < 1.5 * plain  # Each object keeps the better of its two boxes.
+    change = np.abs(
+        read_image(Path("shown/val_0000.jpg")).astype(int) - read_image(folder / "val/images/val_0000.png")
+    )
+    assert change.max() > 100 > 10 * np.median(change)
+
+
+def test_the_config_may_be_left_out_or_stand_anywhere(data, capsys):
+    assert run("test", OLD_CHECKPOINT, "--data", data, "--out", "a") == 0
+    assert run("test", "demo", "--data", data, OLD_CHECKPOINT, "--out", "b") == 0
+    assert (
+        Path("a/detections/detections.json").read_text() == Path("b/detections/detections.json").read_text()
+    )
+    assert run("predict", OLD_CHECKPOINT, "--score-thr", "0", data / "val/images", "--out", "c") == 0
+    assert json.loads(Path("c/detections.json").read_text())["images"][0]["detections"]
+    assert run("test", OLD_CHECKPOINT) == 1
+    assert "Add `--data DIR`" in capsys.readouterr().err
+
+
+def test_scores_replace_only_scores(data, capsys):
+    Path("scores.json").write_text("{}")
+    assert run("test", OLD_CHECKPOINT, "--data", data, "--work-dir", ".") == 1
+    assert "scores.json: would be overwritten" in capsys.readouterr().err
+    assert Path("scores.json").read_text() == "{}"
