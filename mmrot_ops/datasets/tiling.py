@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from .geometry import boxes_of, corners_of, enclosing_box
-from .images import as_bgr
 
 SMALLEST_MEDIAN_SIDE = 12  # model pixels; the shipped CPU models have a finest stride of 8
 SMALLEST_CLASS_SIDE = 8  # the same, for the median of any one class
@@ -70,18 +69,6 @@ def choose_scale(corners: ArrayLike, names: Sequence[str]) -> float:
     smallest = min(np.median(sides[classes == name]) for name in set(names))
     room = min(np.median(sides) / SMALLEST_MEDIAN_SIDE, smallest / SMALLEST_CLASS_SIDE)
     return 0.5 ** int(np.clip(np.log2(room), 0, 6))
-
-
-def cut_tile(scene: np.ndarray, window: Window, scale: float) -> np.ndarray:
-    """Return a window's pixels at the model's scale, in BGR."""
-    tile = scene[window.top : window.bottom, window.left : window.right]
-    if scale != 1:
-        missing = [max(0, math.ceil(1 / scale) - side) for side in tile.shape[:2]]
-        if any(missing):  # It would shrink to nothing.
-            tile = cv2.copyMakeBorder(tile, 0, missing[0], 0, missing[1], cv2.BORDER_REPLICATE)
-        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-        tile = cv2.resize(tile, None, fx=scale, fy=scale, interpolation=method)
-    return as_bgr(tile)
 
 
 def objects_by_window(corners: np.ndarray, windows: Sequence[Window]) -> list[list[int]]:
