@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", help=common.CONFIG_HELP)
     common.add_data(parser)
+    common.add_bands(parser)
     common.add_launcher(parser)
     add(
         "--work-dir",
@@ -26,9 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_cfg_options(parser)
 
 
-def run(cfg_options: list[str], **arguments: Any) -> int:
+def run(cfg_options: list[str], bands: str | None, **arguments: Any) -> int:
     common.require_openmmlab()
     from ..engine.train import train
 
-    train(cfg_options=common.parse_options(cfg_options), **arguments)
+    options = common.parse_options(cfg_options) | ({} if bands is None else {"bands": bands})
+    train(cfg_options=options, **arguments)
     return 0

@@ -75,11 +75,11 @@ def objects_by_window(corners: np.ndarray, windows: Sequence[Window]) -> list[li
     """For each of `Tiling.windows`, the objects whose bounds reach into it."""
     columns = np.unique([(window.left, window.right) for window in windows], axis=0)
     rows = np.unique([(window.top, window.bottom) for window in windows], axis=0)
-    reach = [
-        np.searchsorted(spans[:, edge], bound(corners[..., axis], axis=1), side).tolist()
-        for axis, spans in enumerate((columns, rows))
-        for edge, bound, side in ((1, np.min, "right"), (0, np.max, "left"))
-    ]
+    low, high = corners.min(axis=1), corners.max(axis=1)
+    reach = []
+    for axis, spans in enumerate((columns, rows)):
+        reach.append(np.searchsorted(spans[:, 1], low[:, axis], "right").tolist())
+        reach.append(np.searchsorted(spans[:, 0], high[:, axis], "left").tolist())
     near: list[list[int]] = [[] for _ in windows]
     for i, (first_column, end_column, first_row, end_row) in enumerate(zip(*reach, strict=True)):
         for row in range(first_row, end_row):

@@ -1,5 +1,6 @@
 """Pipeline steps for tiles."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from ..registry import TRANSFORMS
 from .geometry import corners_of
-from .images import cached_image, open_image
+from .images import cached_image, open_image, parse_bands
 
 
 @TRANSFORMS.register_module()
@@ -17,13 +18,15 @@ class LoadTile:
     Args:
         cache_dir: Where to keep the decoded pixels of scenes that have several tiles, so that a scene is
             decoded once and not once per tile. Workers and ranks share it.
+        bands: Those to read of an image that comes from no `DOTAFolderDataset`.
     """
 
-    def __init__(self, cache_dir: str | None = None) -> None:
+    def __init__(self, cache_dir: str | None = None, bands: Sequence[int] | None = None) -> None:
         self.cache_dir = None if cache_dir is None else Path(cache_dir)
+        self.bands = parse_bands(bands)
 
     def __call__(self, results: dict) -> dict:
-        path, bands = Path(results["img_path"]), results.get("bands")
+        path, bands = Path(results["img_path"]), results.get("bands", self.bands)
         if self.cache_dir is None or results.get("whole", True):
             image = open_image(path, bands)
         else:

@@ -1,115 +1,299 @@
-"""Fits a config to a data folder."""
+"""The data plan: what a run makes of a config, a data folder and its labels.
 
+With `--data`, every dataset, pipeline, class number and metric of the config is fitted to the folder.
+Without, only what the config leaves open is filled in.
+"""
+
+import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mmengine import dist
 from mmengine.config import Config, ConfigDict
+from mmengine.registry import DATASETS
 
-from ..checkpoints import classes_of, set_class_count, trained_tiling
-from ..config_files import IMAGE_LOADERS, dataset_of, type_of
+from ..checkpoints import set_class_count
+from ..config_files import STAGES, datasets_of, nodes, type_of
 from ..datasets.folder import LAYOUT, Split, all_classes
 from ..datasets.generated import generate_folder
-from ..datasets.tiling_config import complete_tiling
+from ..datasets.images import parse_bands
 from ..errors import InputError
+from . import pipelines, scoring
+from .changes import list_changes
+from .class_numbers import renumber
+from .tiles import copy_is_outdated, plan_tiles
 
 FOLDER_DATASET = "DOTAFolderDataset"
+# The arguments that mean to our dataset what they mean to a stock one.
+_CARRIED = ("pipeline", "diff_thr", "filter_cfg", "indices", "serialize_data", "max_refetch")
+# A config's other keys, such as `train_pipeline`, are variables that nothing reads.
+_IN_USE = ("model", "train_dataloader", "train_cfg", "default_hooks", "custom_hooks", "param_scheduler")
 
 
-def uses_folder(cfg: Config, data: Path | None, dataloader: str) -> bool:
-    """Whether the data is a folder for `DOTAFolderDataset`, rather than another dataset of the config's."""
-    dataset = dataset_of(cfg[dataloader])
-    if data is not None or type_of(dataset) == FOLDER_DATASET:
-        return True
-    if (root := dataset.get("data_root")) and "://" not in root and not os.path.isdir(root):
-        raise InputError(f"{root}: no such folder, which the config expects. For your own, add `--data DIR`")
-    return False
+@dataclass(frozen=True)
+class Plan:
+    """A config that is ready to run, the splits that were read and checked for it, and what was changed."""
+
+    cfg: Config
+    splits: tuple[Split, ...]
+    changes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, given: Config, cfg: Config, splits: Sequence[Split]) -> "Plan":
+        return cls(cfg, tuple(splits), tuple(list_changes(given.to_dict(), cfg.to_dict())))
+
+    def report(self) -> str:
+        return "\n  ".join(["Changes to the config, for this data:", *(self.changes or ["none"])])
 
 
-def split_root(cfg: Config, dataloader: str, data: Path | None, split: str) -> Path:
+def plan_training(
+    given: Config,
+    data: Path | None,
+    work_dir: Path,
+    resumed_classes: Sequence[str] | None = None,
+    retile: bool = False,
+) -> Plan:
+    """Plan a training run. The config is left as it is.
+
+    Args:
+        resumed_classes: Those of the run that this one goes on with.
+        retile: Whether the top-level `tiling` outranks a dataset's own tiling and `Resize`, as with `data`.
+    """
+    cfg = copy.deepcopy(given)
     if data is not None:
-        return data.absolute() / split
-    if root := dataset_of(cfg[dataloader]).get("data_root"):
-        return Path(root).absolute()
-    raise InputError(f"This config names no data. Add `--data DIR`, where DIR holds {LAYOUT}")
+        _point_at(cfg, "train", data / "train")
+        for stage in ("val", "test"):
+            _point_at(cfg, stage, data / "val")
+    named = _named_metainfo(given, data)
+    if not _folders(cfg, "train"):
+        if cfg.get("bands") is not None:
+            raise InputError("`bands` needs `--data DIR`: this config's own loader reads its images")
+        _check_stock_roots(cfg, "train")
+        _name_classes(cfg, named or {}, overrule=False)
+        return Plan.of(given, cfg, [])
 
-
-def train_on_folder(
-    cfg: Config, data: Path | None, cache_dir: Path, resumed: Mapping[str, Any] | None
-) -> None:
-    """Point training and validation at a folder, whose labels give the classes and an "auto" scale."""
-    validates = cfg.get("val_dataloader") is not None
-    train = Split.read(split_root(cfg, "train_dataloader", data, "train"))
-    val = Split.read(split_root(cfg, "val_dataloader", data, "val")) if validates else Split(train.root)
-    train.check(*(problem for problem in val.problems if problem not in train.problems))
-    if not train.classes:
-        raise InputError(
-            f"{train.root / 'labelTxt'}: the labels hold no object, so there is nothing to learn"
-        )
-    listed = (dataset_of(cfg.train_dataloader).get("metainfo") or {}).get("classes")
-    train.check(*val.unknown_classes(listed or train.classes, "is not among the classes of training"))
-    classes = tuple(listed or all_classes(train))
-
-    if resumed is not None:
-        if classes_of(resumed) not in (None, classes):
-            raise InputError(
-                f"The run to resume has the classes {classes_of(resumed)}, but {train.root} has {classes}. "
-                "To fine-tune it, start a new run with `--cfg-options load_from=CHECKPOINT`"
-            )
-        cfg.tiling = trained_tiling(resumed, cfg.get("tiling", {}))
-    cfg.tiling = complete_tiling(cfg, list(train.labels()))
+    train, val = _read(cfg, "train"), _read(cfg, "val")
+    classes = _choose_classes(train, val, (named or {}).get("classes"), resumed_classes, data)
+    _name_classes(cfg, {**(named or {}), "classes": classes}, overrule=data is not None)
+    _share_bands(cfg, STAGES)
     set_class_count(cfg.model, len(classes))
+    if data is not None or not named or cfg.model.to_dict() != given.model.to_dict():
+        stock = _stock_metainfo(given, datasets_of(given.train_dataloader)[0]).get("classes", ())
+        renumber(_nodes_in_use(cfg), classes, stock, listed=bool(named))
 
-    dataset = _point_at(cfg.train_dataloader, train.root, classes)
-    dataset.tiling = cfg.tiling
-    if cfg.tiling is not None:
-        dataset.pipeline = [step for step in dataset.pipeline if type_of(step) != "Resize"]
-    loader = dict(type="mmrot_ops.LoadTile", cache_dir=str(cache_dir))
-    dataset.pipeline = [loader if type_of(step) in IMAGE_LOADERS else step for step in dataset.pipeline]
-    if validates:
-        score_on_folder(cfg, "val", val.root, classes)
-        if data is not None:  # For whoever uses the config that is saved in the work dir.
-            score_on_folder(cfg, "test", val.root, classes)
-
-
-def score_on_folder(cfg: Config, stage: str, root: Path, classes: Sequence[str]) -> None:
-    """Make the "val" or "test" stage score whole scenes of a split's folder."""
-    _point_at(cfg[f"{stage}_dataloader"], root, classes).test_mode = True
-    loop = cfg[f"{stage}_cfg"]
-    loop.update(type=f"mmrot_ops.Scene{stage.title()}Loop", tiling=cfg.tiling)
-    evaluator = cfg[f"{stage}_evaluator"]
-    if not (isinstance(evaluator, Mapping) and type_of(evaluator) == "RotatedAPMetric"):
-        cfg[f"{stage}_evaluator"] = dict(type="mmrot_ops.RotatedAPMetric")
+    labels = [label for split in train for label in split.labels()]
+    retile = retile or data is not None or copy_is_outdated(cfg, _folders(cfg, "train")[0])
+    canvas = plan_tiles(cfg, _folders(cfg, "train"), labels, work_dir, retile)
+    for stage in ("val", "test"):
+        if _folders(cfg, stage):
+            _plan_stage(cfg, stage, canvas, overrule=data is not None, retiled=retile)
+            if data is not None:
+                scoring.use_our_metric(cfg, stage, _nodes_in_use(cfg) if stage == "val" else ())
+    return Plan.of(given, cfg, [*train, *val])
 
 
-def _point_at(dataloader: ConfigDict, root: Path, classes: Sequence[str]) -> ConfigDict:
-    wrapper = dataloader
-    while "dataset" in wrapper.dataset:
-        wrapper = wrapper.dataset
-    old = dataset_of(wrapper)
-    reading = [step for step in old.pipeline if type_of(step) == "LoadAnnotations"]
-    if any(step.get("box_type") != "qbox" for step in reading):
-        raise InputError(
-            "A data folder holds four corners per object, but this config's pipeline expects other labels. "
-            "Use a config for DOTA, whose LoadAnnotations has box_type='qbox'"
-        )
-    carried = (
-        old if type_of(old) == FOLDER_DATASET else {k: old[k] for k in ("pipeline", "diff_thr") if k in old}
-    )
-    changes = dict(
-        type=f"mmrot_ops.{FOLDER_DATASET}", data_root=str(root), metainfo=dict(classes=tuple(classes))
-    )
-    wrapper.dataset = {**carried, **changes}
-    return wrapper.dataset
+def plan_test(
+    given: Config,
+    classes: Sequence[str],
+    data: Path | None = None,
+    split: str | None = None,
+    our_metric: bool = False,
+) -> Plan | None:
+    """Plan the scoring of a model whose classes and `tiling` are settled. None if it reads no data folder.
+
+    Args:
+        split: The subfolder of `data` to score, or the folder beside the config's own.
+        our_metric: Whether `SceneTestLoop` and `RotatedAPMetric` replace the config's own, as with `data`.
+    """
+    cfg = copy.deepcopy(given)
+    if cfg.get("test_dataloader") is None:
+        if data is None and cfg.get("val_dataloader") is None:
+            raise InputError(
+                f"This config names no data to test on. Add `--data DIR`, where DIR holds {LAYOUT}"
+            )
+        cfg.test_dataloader = copy.deepcopy(cfg.get("val_dataloader")) or dict(dataset={})
+        cfg.test_cfg, cfg.test_evaluator = {}, cfg.get("val_evaluator")
+    if data is not None:
+        _point_at(cfg, "test", data / (split or "val"))
+    elif not _folders(cfg, "test"):
+        _check_stock_roots(cfg, "test")
+        return None
+    elif split:
+        for dataset in _folders(cfg, "test"):
+            dataset.data_root = str(_root(dataset, "test").with_name(split))
+
+    splits = _read(cfg, "test")
+    for scenes in splits:
+        scenes.check(*scenes.unknown_classes(classes, "is not among the classes of training"))
+    for dataset in _folders(cfg, "test"):
+        dataset.metainfo = dict(classes=tuple(classes))
+    _share_bands(cfg, ["test"])
+    overrule = data is not None or our_metric
+    if overrule or not scoring.scores_its_own_way(cfg, "test"):
+        scoring.score_scenes(cfg, "test", cfg.get("tiling"))
+    if overrule or cfg.get("test_evaluator") is None:
+        scoring.use_our_metric(cfg, "test")
+    return Plan.of(given, cfg, splits)
+
+
+def generates_data(cfg: Config | Mapping[str, Any]) -> bool:
+    roots = [dataset.get("data_root") for dataset in datasets_of(cfg.get("train_dataloader"))]
+    return bool(cfg.get("generated_data")) and not any(roots)
 
 
 def generated_data(cfg: Config, folder: Path) -> Path | None:
     """Generate the scenes that the config asks for, if it does and they are not yet in `folder`."""
-    if not cfg.get("generated_data") or dataset_of(cfg.train_dataloader).get("data_root"):
+    if not generates_data(cfg):
         return None
     if dist.is_main_process() and not (folder / "generated").exists():
         generate_folder(folder / "generated", **cfg.generated_data)
     dist.barrier()
     return folder / "generated"
+
+
+def _nodes_in_use(cfg: Config) -> Iterator[dict]:
+    return nodes([cfg.get(key) for key in _IN_USE])
+
+
+def _folders(cfg: Config, stage: str) -> list[ConfigDict]:
+    return [node for node in datasets_of(cfg.get(f"{stage}_dataloader")) if type_of(node) == FOLDER_DATASET]
+
+
+def _point_at(cfg: Config, stage: str, root: Path) -> None:
+    """Make each of the stage's datasets read this folder. Members that then are the same become one."""
+    if (loader := cfg.get(f"{stage}_dataloader")) is None:
+        return
+    if stage != "train":
+        loader.dataset = datasets_of(loader)[0]
+    for dataset in datasets_of(loader):
+        if type_of(dataset) != FOLDER_DATASET:
+            for key in [key for key in dataset if key not in _CARRIED]:
+                del dataset[key]
+        dataset.pop("metainfo", None)
+        dataset.update(type=f"mmrot_ops.{FOLDER_DATASET}", data_root=str(root.absolute()))
+    for wrapper in nodes(loader):
+        if members := wrapper.get("datasets"):
+            wrapper["datasets"] = [member for i, member in enumerate(members) if member not in members[:i]]
+
+
+def _root(dataset: ConfigDict, stage: str) -> Path:
+    if not dataset.get("data_root"):
+        raise InputError(
+            f"This config names no data in {stage}_dataloader. Add `--data DIR`, where DIR holds {LAYOUT}"
+        )
+    return Path(dataset.data_root).absolute()
+
+
+def _read(cfg: Config, stage: str) -> list[Split]:
+    return [Split.read(root) for root in dict.fromkeys(_root(node, stage) for node in _folders(cfg, stage))]
+
+
+def _check_stock_roots(cfg: Config, stage: str) -> None:
+    for dataset in datasets_of(cfg[f"{stage}_dataloader"]):
+        if (root := dataset.get("data_root")) and "://" not in str(root) and not os.path.isdir(root):
+            raise InputError(
+                f"{root}: no such folder, which the config expects. For your own, add `--data DIR`"
+            )
+
+
+def _stock_metainfo(cfg: Config, dataset: ConfigDict) -> Mapping[str, Any]:
+    with DATASETS.switch_scope_and_registry(dataset.get("_scope_", cfg.get("default_scope"))) as registry:
+        kind = dataset.get("type")
+        return getattr(registry.get(kind) if isinstance(kind, str) else kind, "METAINFO", None) or {}
+
+
+def _named_metainfo(cfg: Config, data: Path | None) -> dict[str, Any] | None:
+    """The metainfo of the first dataset that names its classes. `data` leaves only the config's own lists."""
+    stages = ("train", "val") if data is None else ("train",)
+    for dataset in (node for stage in stages for node in datasets_of(cfg.get(f"{stage}_dataloader"))):
+        metainfo = {
+            **(_stock_metainfo(cfg, dataset) if data is None else {}),
+            **(dataset.get("metainfo") or {}),
+        }
+        if metainfo.get("classes"):
+            return metainfo if data is None else dict(classes=metainfo["classes"])
+    return None
+
+
+def _choose_classes(
+    train: list[Split],
+    val: list[Split],
+    listed: Sequence[str] | None,
+    resumed: Sequence[str] | None,
+    data: Path | None,
+) -> tuple[str, ...]:
+    first = train[0]
+    first.check(*(problem for split in [*train[1:], *val] for problem in split.problems))
+    learnt = sorted({name for split in train for name in split.classes})
+    if not learnt:
+        raise InputError(
+            f"{first.root / 'labelTxt'}: the labels hold no object, so there is nothing to learn"
+        )
+    cause = "is not among the classes of training"
+    first.check(*(problem for split in val for problem in split.unknown_classes(listed or learnt, cause)))
+
+    if listed:
+        classes = tuple(listed)
+    elif resumed and set(learnt) <= set(resumed):
+        classes = tuple(resumed)
+    else:
+        found = (all_classes(split, any_name=data is None) for split in [*train, *val])
+        classes = tuple(sorted({name for names in found for name in names}))
+    if resumed and classes != tuple(resumed):
+        raise InputError(
+            f"The run to resume has the classes {tuple(resumed)}, but {first.root} has {classes}. "
+            "To fine-tune it, start a new run with `--cfg-options load_from=CHECKPOINT`"
+        )
+    return classes
+
+
+def _name_classes(cfg: Config, metainfo: Mapping[str, Any], overrule: bool) -> None:
+    """Have all our datasets number their classes alike."""
+    if not metainfo:
+        return
+    for stage in STAGES:
+        for dataset in _folders(cfg, stage):
+            dataset.metainfo = {**metainfo, **({} if overrule else dataset.get("metainfo") or {})}
+            if tuple(dataset.metainfo.classes) != tuple(metainfo["classes"]):
+                raise InputError(
+                    f"A dataset of {stage}_dataloader lists the classes {dataset.metainfo.classes}, but "
+                    f"training numbers them as {metainfo['classes']}. Give them all one list"
+                )
+
+
+def _share_bands(cfg: Config, stages: Sequence[str]) -> None:
+    """Give our datasets the top-level `bands`. Without any, the first one's become those of the model."""
+    datasets = [dataset for stage in stages for dataset in _folders(cfg, stage)]
+    chosen = parse_bands(cfg.get("bands"))
+    if (bands := chosen or parse_bands(datasets[0].get("bands"))) is not None:
+        cfg.bands = bands
+        for dataset in datasets:
+            dataset.bands = chosen or dataset.get("bands", bands)
+
+
+def _plan_stage(
+    cfg: Config, stage: str, canvas: pipelines.Canvas | None, overrule: bool, retiled: bool
+) -> None:
+    """Have validation or testing see the scenes as training sees them."""
+    datasets, tiling = _folders(cfg, stage), cfg.get("tiling")
+    mixed = datasets != datasets_of(cfg[f"{stage}_dataloader"])
+    if not overrule and (mixed or scoring.scores_its_own_way(cfg, stage)):
+        return
+    if not retiled:
+        tiling = (cfg.get(f"{stage}_cfg") or {}).get("tiling", datasets[0].get("tiling", tiling))
+    scoring.score_scenes(cfg, stage, tiling)
+    for dataset in datasets:
+        steps = dataset.get("pipeline") or []
+        if canvas is not None:
+            steps = [step for step in steps if type_of(step) != "Resize"]
+            canvas.fit_sizes(steps)
+        elif steps:
+            continue
+        elif resize := pipelines.first_resize(_folders(cfg, "train")[0].pipeline):
+            steps = [resize]
+        dataset.pipeline = pipelines.whole_image_pipeline(steps, tiling and tiling.get("scale", 1))
+        if dataset.get("bands"):
+            dataset.pipeline[0].bands = dataset.bands

@@ -13,11 +13,16 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner as StockRunner
 from torch import nn
 
 from ..errors import InputError
+from ..files import written_whole
 from ..inference.detector import use_channels_last
 from .checkpointing import CheckpointingRunner
+from .resuming import schedule_differs
+from .schedule import Schedule
 
 # What mmengine says about its own internals on every run, and no user can act on.
 _NOISE = (
@@ -26,6 +31,7 @@ _NOISE = (
     "Failed to search registry with scope",
     "Exp name:",
 )
+_SAVED = "# The config as `mmrot-ops train` ran it. Another run in this folder replaces this file.\n"
 
 
 def join_ranks(cfg: Config, launcher: str) -> None:
@@ -51,10 +57,24 @@ def leave_ranks() -> None:
         torch.distributed.destroy_process_group()
 
 
+def build_runner(cfg: Config) -> "Runner":
+    """Our runner. A config's `runner_type` is laid over it, so that the changes of both hold."""
+    kind = name = cfg.get("runner_type") or StockRunner
+    if isinstance(name, str):
+        with RUNNERS.switch_scope_and_registry(cfg.get("default_scope")) as runners:
+            kind = runners.get(name)
+    if not (isinstance(kind, type) and issubclass(kind, StockRunner)):
+        raise InputError(f"runner_type={name!r} names no subclass of mmengine's Runner that is registered")
+    combined: Any = Runner if issubclass(Runner, kind) else type(kind.__name__, (kind, Runner), {})
+    return combined.from_cfg(cfg)
+
+
 class Runner(CheckpointingRunner):
     """Also keeps the console readable: the config, environment and hooks are listed in the log file alone."""
 
     _numbers = itertools.count(1)
+    more_meta: dict[str, Any] | None = None
+    """What else each checkpoint's `meta` is to hold."""
 
     def __init__(self, *args: Any, cfg: Config, experiment_name: str | None = None, **kwargs: Any) -> None:
         # mmengine finds a run's logger and statistics by its name and the second in which it started,
@@ -72,12 +92,41 @@ class Runner(CheckpointingRunner):
         return logger
 
     def dump_config(self) -> None:
-        # In the config's own folder the dump would replace it, and a test's dump would replace training's.
-        if (
-            self._train_loop is not None
-            and Path(self.cfg.filename).resolve().parent != Path(self.work_dir).resolve()
-        ):
-            super().dump_config()
+        if self._train_loop is None or not dist.is_main_process():  # A test's would replace training's.
+            return
+        source = Path(self.cfg.filename)
+        path = Path(self.work_dir, source.name)
+        ours = not path.exists() or (
+            path.read_bytes().startswith(_SAVED.encode()) and not path.samefile(source)
+        )
+        if ours:
+            with written_whole(path) as partial:
+                header = "" if path.suffix == ".json" else _SAVED
+                partial.write_text(header + self.cfg.dump(), encoding="utf-8")
+
+    def save_checkpoint(self, *args: Any, meta: dict | None = None, **kwargs: Any) -> None:
+        super().save_checkpoint(*args, meta={**(meta or {}), **(self.more_meta or {})}, **kwargs)
+
+    def load_checkpoint(self, *args: Any, **kwargs: Any) -> dict:
+        checkpoint = super().load_checkpoint(*args, **kwargs)
+        if self._resume:
+            steps = checkpoint["message_hub"]["runtime_info"].get("max_iters")
+            self._is_rescheduled = steps != self.max_iters or schedule_differs(self.cfg, checkpoint)
+        return checkpoint
+
+    def resume(self, *args: Any, **kwargs: Any) -> None:
+        schedule = Schedule(self)
+        super().resume(*args, **kwargs)
+        if self._is_rescheduled and self.param_schedulers:
+            schedule.replay()
+            self.logger.info(
+                "The run's length or schedule has changed: the learning rate follows the new one"
+            )
+            if schedule.has_ended():
+                self.logger.warning(
+                    "Every scheduler has passed its `end`, so the learning rate stays at its last value. "
+                    "To train at a higher one, lengthen `param_scheduler` too"
+                )
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         if self.cfg.get("channels_last"):

@@ -12,8 +12,8 @@ from ..checkpoints import Trained, dataset_classes, open_trained
 from ..config_files import datasets_of, image_steps, type_of
 from ..errors import InputError, notify
 from ..evaluation.scores import check_free
-from . import plan
-from .runner import Runner, join_ranks, leave_ranks
+from .plan import generated_data, plan_test
+from .runner import build_runner, join_ranks, leave_ranks
 from .testing_hooks import DRAWN_SCORE, AugmentHook, DrawHook
 
 _PICKLES = (".pkl", ".pickle")
@@ -55,17 +55,15 @@ def test(
     folder = (work_dir or home / f"{Path(checkpoint).stem}_{split or 'val'}").absolute()
 
     our_metric = bool(protocol or merge_classes or draw)
-    data = data or plan.generated_data(cfg, home)
-    if not (on_folder := plan.uses_folder(cfg, data, "test_dataloader")):
+    plan = plan_test(cfg, classes, data or generated_data(cfg, home), split, our_metric)
+    if plan is None:
         if split or our_metric or ignore_difficult:
             raise InputError(
                 "These options need `--data DIR`. Without it, the config's own data and metric are used"
             )
         _use_own_data(cfg, classes)
     else:
-        root = plan.split_root(cfg, "test_dataloader", data, "val")
-        cfg.update({key: cfg.get(key) or {} for key in ("test_cfg", "test_evaluator")})
-        plan.score_on_folder(cfg, "test", root.with_name(split or root.name), classes)
+        cfg = plan.cfg
         if ignore_difficult:
             for dataset in datasets_of(cfg.test_dataloader):
                 dataset.diff_thr = 0
@@ -88,7 +86,7 @@ def test(
     cfg.update(train_cfg=None, train_dataloader=None, optim_wrapper=None, param_scheduler=None)
     cfg.update(val_cfg=None, val_dataloader=None, val_evaluator=None)
     cfg.setdefault("experiment_name", Path(cfg.filename or checkpoint).stem)
-    runner = Runner.from_cfg(cfg)
+    runner = build_runner(cfg)
     if tta:
         runner.register_hook(AugmentHook(tta_model))
     if show_dir is not None:
@@ -96,7 +94,7 @@ def test(
     try:
         metrics = runner.test_evaluator.metrics
     except KeyError as error:  # This is how DOTADataset objects to a name in its labels.
-        if on_folder or "registry" in str(error):
+        if plan is not None or "registry" in str(error):
             raise
         raise InputError(
             f"The test data names {error}, but the checkpoint's classes are {classes}"

@@ -21,23 +21,16 @@ def claim(given: Path | None, default: Path, resume: bool) -> Iterator[Path]:
     """Yield the run's folder, and keep other runs out of it.
 
     A new run refuses a given folder that holds checkpoints. If none is given, it takes the first free one
-    of `default`, `default_2` and so on, and a resumed run takes the last that is there.
+    of `default`, `default_2` and so on. `resume` is for a given folder.
     """
-    if given is not None:
-        candidates: Iterator[Path] = iter([given])
-    else:
-        candidates = (
-            default.with_name(default.name + (f"_{n}" if n > 1 else "")) for n in itertools.count(1)
-        )
-        if resume:
-            candidates = iter([default, *itertools.takewhile(Path.is_dir, candidates)][-1:])
-
+    numbered = (default.with_name(default.name + (f"_{n}" if n > 1 else "")) for n in itertools.count(1))
+    candidates = numbered if given is None else [given]
     for folder in candidates:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / ".lock").open("w") as lock:
             if not _take(lock):
                 obstacle = "another run is training there. Wait for it"
-            elif not resume and any(folder.glob("*.pth")):
+            elif not (resume and given) and _checkpoints(folder):
                 obstacle = "holds the checkpoints of an earlier run. Add `--resume` to go on with it"
             else:
                 try:
@@ -48,6 +41,27 @@ def claim(given: Path | None, default: Path, resume: bool) -> Iterator[Path]:
                         shutil.rmtree(folder)
                 return
     raise InputError(f"{folder}: {obstacle}, or choose another `--work-dir`")
+
+
+def default_folders(default: Path) -> list[Path]:
+    """Those of `default`, `default_2` and so on that hold checkpoints, from the last that was written to."""
+    name = re.compile(re.escape(default.name) + r"(?:_(\d+))?")
+    ages = {
+        folder: (max(path.stat().st_mtime for path in _checkpoints(folder)), int(match[1] or 1))
+        for folder in default.parent.glob("*")
+        if (match := name.fullmatch(folder.name)) and _checkpoints(folder)
+    }
+    return sorted(ages, key=ages.__getitem__, reverse=True)
+
+
+def _last_named(folder: Path) -> list[Path]:
+    return [Path(path.read_text().strip()) for path in folder.glob(LAST_CHECKPOINT)]
+
+
+def _checkpoints(folder: Path) -> list[Path]:
+    """The hook's `out_dir` can put them outside the folder, in another of the same name."""
+    outside = [path for path in _last_named(folder) if path.parent.name == folder.absolute().name]
+    return [path for path in (*folder.glob("*.pth"), *outside) if path.is_file()]
 
 
 def _take(lock: TextIO) -> bool:
@@ -66,8 +80,7 @@ def last_whole_checkpoint(folder: Path) -> Path | None:
     steps = {path: re.fullmatch(r"(?:epoch|iter)_(\d+)", path.stem) for path in folder.glob("*.pth")}
     numbered = {path: int(match[1]) for path, match in steps.items() if match}
     candidates = sorted(numbered, key=numbered.__getitem__, reverse=True)
-    if (folder / LAST_CHECKPOINT).exists():
-        named = Path((folder / LAST_CHECKPOINT).read_text().strip())
+    for named in _last_named(folder):
         # The folder may have been moved or copied since, and the hook may save outside it.
         candidates = [folder / named.name, *candidates, named]
     found = next((path for path in candidates if zipfile.is_zipfile(path)), None)

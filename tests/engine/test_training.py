@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from mmrot_ops import config_files
 from mmrot_ops.datasets.generated import generate_folder
-from mmrot_ops.engine import plan, work_dir
+from mmrot_ops.engine import work_dir
 from mmrot_ops.engine.train import train
 from mmrot_ops.errors import InputError
 from tests.support.commands import TINY, run, run_python
@@ -79,12 +78,12 @@ def test_resuming_passes_over_a_damaged_checkpoint(tmp_path):
 
 
 def test_no_run_overwrites_another(data, capsys):
-    def claimed(resume):
-        with work_dir.claim(None, Path("work_dirs/a"), resume) as folder:
+    def claimed():
+        with work_dir.claim(None, Path("work_dirs/a"), False) as folder:
             (folder / "epoch_1.pth").touch()
             return folder.name
 
-    assert [claimed(False), claimed(False), claimed(True)] == ["a", "a_2", "a_2"]
+    assert [claimed(), claimed()] == ["a", "a_2"]
     assert run("train", TINY, "--data", data, "--work-dir", "work_dirs/a") == 1
     assert "holds the checkpoints of an earlier run. Add `--resume`" in capsys.readouterr().err
 
@@ -144,18 +143,6 @@ def test_large_scenes_train_in_tiles_under_amp(tmp_path):
     assert all(parameter.isfinite().all() for parameter in runner.model.parameters())
     with runner.optim_wrapper.optim_context(runner.model):
         assert runner.model.backbone(torch.zeros(1, 3, 32, 32))[0].dtype == torch.bfloat16
-
-
-def test_a_stock_config_gets_tiles_of_its_resize(data, tmp_path):
-    (tmp_path / "stock.py").write_text("_base_ = 'mmrotate::r3det/r3det-oc_r50_fpn_1x_dota.py'")
-    cfg = config_files.load("stock.py")
-    plan.train_on_folder(cfg, data, tmp_path, None)
-    assert cfg.tiling == dict(size=1024, overlap=200, scale=1)
-    steps = [config_files.type_of(step) for step in cfg.train_dataloader.dataset.pipeline]
-    assert steps == ["LoadTile", "LoadAnnotations", "ConvertBoxType", "RandomFlip", "PackDetInputs"]
-    assert cfg.model.bbox_head_init.num_classes == cfg.model.bbox_head_refine[0].num_classes == 2
-    with pytest.raises(InputError, match=r"tiling\.overlap must be from 0 to 768"):
-        plan.train_on_folder(config_files.load("stock.py", {"tiling.overlap": 1024}), data, tmp_path, None)
 
 
 @pytest.mark.parametrize(

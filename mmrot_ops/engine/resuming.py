@@ -1,0 +1,147 @@
+"""Finds the run that `--resume` means, and gives the config what that run has settled."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine import registry
+from mmengine.config import Config
+
+from ..checkpoints import adopt_network, read_checkpoint, stored_config
+from ..config_files import datasets_of, is_own, nodes, type_of
+from ..datasets.folder import Split
+from ..errors import InputError, notify
+from .plan import FOLDER_DATASET, generates_data
+from .work_dir import default_folders, last_whole_checkpoint
+
+_KEY = "training_data"
+_OPTIMIZER_KEYS = ("optimizer", "paramwise_cfg", "constructor")
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What a run trains on.
+
+    Args:
+        sources: Where it lies, or how it is generated.
+        images: A digest of the names and lengths of the image files, if it is a data folder.
+        labels: One of their labels.
+    """
+
+    sources: list[str]
+    images: str | None = None
+    labels: str | None = None
+
+    @classmethod
+    def of(cls, cfg: Config, data: Path | None) -> "TrainingData":
+        if data is None and generates_data(cfg):
+            return cls([_generated(cfg.generated_data)])
+        datasets = datasets_of(cfg.get("train_dataloader"))
+        if data is not None:
+            datasets = [dict(type=FOLDER_DATASET, data_root=data / "train")]
+        roots = [node.get("data_root") for node in datasets if type_of(node) == FOLDER_DATASET]
+        scenes = [scene for root in roots if root for scene in Split.read(root).scenes]
+        if not scenes:
+            return cls(_sources(datasets))
+        files = ((scene.name, scene.image.stat().st_size) for scene in scenes)
+        objects = ([(label.corners, label.name) for label in scene.labels] for scene in scenes)
+        return cls(_sources(datasets), _digest(files), _digest(objects))
+
+    @classmethod
+    def of_checkpoint(cls, checkpoint: Mapping[str, Any]) -> "TrainingData":
+        """A file of format 1 says only where its data lay."""
+        if isinstance(record := checkpoint["meta"].get(_KEY), dict):
+            return cls(*(record.get(key) for key in ("sources", "images", "labels")))  # type: ignore[arg-type]
+        stored = stored_config(checkpoint) or {}
+        datasets = datasets_of(stored.get("train_dataloader"))
+        own = str(Path(stored.get("work_dir", ""), "generated", "train"))
+        if stored.get("generated_data") and [node.get("data_root") for node in datasets] == [own]:
+            return cls([_generated(stored["generated_data"])])
+        return cls(_sources(datasets))
+
+    def as_meta(self) -> dict[str, Any]:
+        return {_KEY: asdict(self)}
+
+    def is_same_as(self, old: "TrainingData") -> bool:
+        """The folder may have been moved, or its labels corrected in place."""
+        if old.images is None or self.images is None:
+            return self.sources == old.sources
+        return self.images == old.images and (self.sources == old.sources or self.labels == old.labels)
+
+
+def _generated(settings: Mapping[str, Any]) -> str:
+    return f"generated_data={dict(sorted(settings.items()))}"
+
+
+def _sources(datasets: list[Any]) -> list[str]:
+    places = (Path(node.get("data_root") or "", str(node.get("ann_file") or "")) for node in datasets)
+    return sorted({str(place.resolve()) for place in places})
+
+
+def _digest(items: Any) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(ascii(item).encode())
+    return digest.hexdigest()
+
+
+def newest_run_on(data: TrainingData, default: Path) -> Path | None:
+    """Of `default`, `default_2` and so on, the folder that was last trained in on this data."""
+    for folder in default_folders(default):
+        try:
+            if (checkpoint := last_whole_checkpoint(folder)) is None:
+                continue
+            old = TrainingData.of_checkpoint(read_checkpoint(checkpoint))
+        except InputError as error:
+            notify(f"Not resuming {folder}: {error}")
+            continue
+        if data.is_same_as(old):
+            return folder
+        if data.sources == old.sources:
+            raise InputError(
+                f"{folder} was trained on {', '.join(old.sources)}, whose images have changed since. "
+                f"To go on with it all the same, add `--work-dir {folder}`; to start anew, omit `--resume`"
+            )
+        notify(f"Not resuming {folder}, which was trained on other data: {', '.join(old.sources)}")
+    return None
+
+
+def adopt_run(cfg: Config, checkpoint: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    """Give the config the run's network and seed.
+
+    A config that came with a package may have changed with it, so it also gets the run's optimizer and
+    schedule. `options` apply on top of all these.
+    """
+    adopt_network(cfg, checkpoint, options)
+    # mmengine restores the seed only after the sampler has taken another.
+    cfg.randomness = {**cfg.get("randomness", {}), "seed": checkpoint["meta"].get("seed")}
+    stored = stored_config(checkpoint) or {}
+    wrapper = stored.get("optim_wrapper")
+    if is_own(cfg) or not isinstance(wrapper, dict):
+        return
+    optimizer = {key: wrapper[key] for key in _OPTIMIZER_KEYS if key in wrapper}
+    if _names_only_registered([optimizer, stored.get("param_scheduler")]):
+        kept = {key: value for key, value in cfg.optim_wrapper.items() if key not in _OPTIMIZER_KEYS}
+        cfg.optim_wrapper, cfg.param_scheduler = kept | optimizer, stored.get("param_scheduler")
+        parts = ("optim_wrapper", "param_scheduler")
+        cfg.merge_from_dict({k: copy.deepcopy(v) for k, v in options.items() if k.split(".")[0] in parts})
+
+
+def _names_only_registered(part: Any) -> bool:
+    """mmengine imports a name that it does not know, and the checkpoint may be a stranger's."""
+    kinds = (registry.OPTIMIZERS, registry.PARAM_SCHEDULERS, registry.OPTIM_WRAPPER_CONSTRUCTORS)
+    known = [name for kind in kinds for name in kind.module_dict]
+    for node in nodes(part):
+        node.pop("_scope_", None)
+    return all(node[key] in known for node in nodes(part) for key in ("type", "constructor") if key in node)
+
+
+def schedule_differs(cfg: Config, checkpoint: Mapping[str, Any]) -> bool:
+    """Whether the config has other schedulers than the run had."""
+    stored = stored_config(checkpoint) or {}
+    old, new = stored.get("param_scheduler"), cfg.to_dict().get("param_scheduler")
+    settings = [[{k: v for k, v in node.items() if k != "_scope_"} for node in nodes(s)] for s in (old, new)]
+    return "param_scheduler" in stored and settings[0] != settings[1]
