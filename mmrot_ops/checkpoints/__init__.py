@@ -4,6 +4,7 @@ from .adoption import Trained, build_network, dataset_classes, open_trained
 from .config_text import stored_config
 from .fitting import load_weights
 from .heads import set_class_count
+from .mmrotate0 import convert_mmrotate0
 from .network import adopt_network
 from .pretrained import checked_pretrained_weights
 from .reading import drop_scheduler_functions, read_checkpoint
@@ -16,6 +17,7 @@ __all__ = [
     "build_network",
     "checked_pretrained_weights",
     "classes_of",
+    "convert_mmrotate0",
     "dataset_classes",
     "drop_scheduler_functions",
     "load_weights",

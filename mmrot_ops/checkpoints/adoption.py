@@ -19,6 +19,7 @@ from ..datasets.tiling_config import fill_tiling
 from ..errors import InputError, notify
 from .heads import class_heads, set_class_count
 from .known_types import unknown_types
+from .mmrotate0 import convert_mmrotate0
 from .network import adopt_network, differences, listed
 from .pretrained import plain_copy
 from .reading import read_checkpoint
@@ -63,6 +64,8 @@ def open_trained(
         cfg = _config_of(stored, source, options)
     given = describe(cfg)
     adopted = adopt_network(cfg, checkpoint, options)
+    if note := convert_mmrotate0(checkpoint, cfg.model, source):
+        notify(note)
     init_default_scope(cfg.get("default_scope") or "mmengine")
     classes = classes_of(checkpoint) or _configured_classes(cfg)
     detector = given

@@ -12,6 +12,9 @@ from .record import FORMAT
 from .sources import read_source
 from .unpickling import Inert
 
+OLD_CONFIG = "mmcv_config"
+"""The key in "meta" that gets the config text of a file that mmcv 1.x's runner wrote."""
+
 
 def read_checkpoint(source: str | os.PathLike) -> dict[str, Any]:
     """Return a checkpoint from a file or an address, with a "state_dict" and a dict as "meta" in it."""
@@ -24,7 +27,8 @@ def read_checkpoint(source: str | os.PathLike) -> dict[str, Any]:
     weights, meta = contents["state_dict"], contents["meta"]
     if not isinstance(weights, dict) or not any(map(torch.is_tensor, weights.values())):
         raise InputError(f"{source}: holds no model weights")
-    meta.pop("config", None)  # On resuming, mmengine would run this text as Python.
+    if "config" in meta:  # On resuming, mmengine would run the text under this key as Python.
+        meta[OLD_CONFIG] = meta.pop("config")
     record = meta.get("mmrot_ops", {})
     if not isinstance(record, dict) or not isinstance(record.get("format", FORMAT), int):
         raise InputError(f"{source}: its meta.mmrot_ops is damaged")

@@ -16,13 +16,14 @@ from ..checkpoints import (
     build_network,
     checked_pretrained_weights,
     classes_of,
+    convert_mmrotate0,
     drop_scheduler_functions,
     load_weights,
     make_record,
     read_checkpoint,
     set_class_count,
 )
-from ..errors import InputError
+from ..errors import InputError, notify
 from ..files import written_whole
 
 
@@ -38,7 +39,15 @@ class CheckpointingRunner(StockRunner):
         return self.model.module if is_model_wrapper(self.model) else self.model
 
     def build_model(self, model: Any) -> nn.Module:
-        return build_network(model) if isinstance(model, dict) else super().build_model(model)
+        if not isinstance(model, dict):
+            return super().build_model(model)
+        fine_tuning = self._load_from and not self._resume and self._train_loop is not None
+        if fine_tuning and (
+            note := convert_mmrotate0(read_checkpoint(self._load_from), model, self._load_from)
+        ):
+            notify(note)
+            self.cfg.model = copy.deepcopy(model)  # which the new checkpoints record
+        return build_network(model)
 
     def _init_model_weights(self) -> None:
         # What a checkpoint is about to replace needs no pretrained weights, so they need not be within reach.
@@ -48,6 +57,7 @@ class CheckpointingRunner(StockRunner):
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         checkpoint = read_checkpoint(filename)
+        convert_mmrotate0(checkpoint, self.cfg.get("model") or {}, filename)
         if self._resume:
             if not {"optimizer", "message_hub"} <= checkpoint.keys():
                 raise InputError(
