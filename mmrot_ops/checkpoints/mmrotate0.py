@@ -62,8 +62,8 @@ def convert_mmrotate0(
         changes += _align_as_0x(model)
         weights = checkpoint["state_dict"]
         checkpoint["state_dict"] = OrderedDict((_renamed(key), value) for key, value in weights.items())
-    head = model.get("bbox_head") or {}
-    if type_of(head) == "OrientedRepPointsHead" and head.get("transform_method", "moment") == "moment":
+    dense = model.get("bbox_head") or {}
+    if type_of(dense) == "OrientedRepPointsHead" and dense.get("transform_method", "moment") == "moment":
         # 1.x inherits this parameter from mmdet's head, and never uses it.
         checkpoint["state_dict"].setdefault("bbox_head.moment_transfer", torch.zeros(2))
     how = f", with {', '.join(changes)}" if changes else ""
