@@ -20,11 +20,11 @@ from ..errors import InputError, notify
 from .heads import class_heads, set_class_count
 from .known_types import unknown_types
 from .mmrotate0 import convert_mmrotate0
-from .network import adopt_network, differences, listed
+from .network import adopt_network, differences, listed, misfit
 from .pretrained import plain_copy
 from .reading import read_checkpoint
 from .record import classes_of, describe, stored_detector
-from .resizing import resize_of
+from .resizing import resize_of, side_of
 
 _CLASSES_OPTION = "test_dataloader.dataset.metainfo.classes"
 _STEADY = 1.1  # Scales within this ratio count as one.
@@ -62,19 +62,26 @@ def open_trained(
     stored = stored_detector(checkpoint)
     if cfg is None:
         cfg = _config_of(stored, source, options)
+        if "mmrot_ops" not in checkpoint["meta"] and (
+            fault := misfit(cfg.model, cfg.default_scope, checkpoint, source)
+        ):
+            raise InputError(
+                f"{fault}\nThe network was built from the checkpoint's own config. Give another before it"
+            )
     given = describe(cfg)
     adopted = adopt_network(cfg, checkpoint, options)
     if note := convert_mmrotate0(checkpoint, cfg.model, source):
         notify(note)
     init_default_scope(cfg.get("default_scope") or "mmengine")
     classes = classes_of(checkpoint) or _configured_classes(cfg)
-    detector = given
+    detector, record = given, checkpoint["meta"].get("mmrot_ops", {})
     if stored is None or not adopted:
         set_class_count(cfg.model, len(classes))
     elif not any(key.startswith("test_dataloader.") and ".pipeline" in key for key in options):
         detector = stored
+    elif "resizing" in record and (asked := side_of(given["steps"])) and (used := side_of(stored["steps"])):
+        record = record | {"resizing": _resized(record["resizing"], asked / used)}
 
-    record = checkpoint["meta"].get("mmrot_ops", {})
     cfg.bands = parse_bands(options.get("bands", record.get("bands") if record else cfg.get("bands")))
     steps = detector["steps"]
     cfg.tiling, resize_range = _framing(cfg, record, steps, detector["aerial"], on_folder, options)
@@ -82,7 +89,10 @@ def open_trained(
     if cfg.tiling is not None and resize_range is None:
         in_use = [config_files.image_steps(s, tiled=True) for s in in_use]
     if changed := list(differences(in_use[0], in_use[1], "pipeline")):
-        notify(f"The config's test pipeline differs from what training used, in {listed(changed)}")
+        notify(
+            f"The config's test pipeline differs from what training used, in {listed(changed)}. "
+            "It serves only for the config's own test set"
+        )
     return Trained(cfg, checkpoint, classes, steps, resize_range)
 
 
@@ -171,5 +181,10 @@ def _framing(
         tiling, resize_range = asked.tiling, None
     if tiling is None:
         return None, None
-    size = (resize := resize_of(steps)) and resize.get("scale")
-    return fill_tiling(tiling, int(np.max(size)) if size else None, None), resize_range if resize else None
+    return fill_tiling(tiling, side_of(steps), None), resize_range if resize_of(steps) else None
+
+
+def _resized(resizing: Mapping[str, Any], ratio: float) -> dict[str, Any]:
+    """The record's "resizing", had its `Resize` been so many times as large."""
+    scaled = {key: np.multiply(value, ratio).tolist() for key, value in resizing.items()}
+    return scaled | {"size": round(scaled["size"])}

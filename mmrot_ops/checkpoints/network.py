@@ -46,7 +46,11 @@ def adopt_network(cfg: Config, checkpoint: Mapping[str, Any], options: Mapping[s
             )
         return False
     # Other programs' files may hold a config from a version of mmdet that took other arguments.
-    if changed and "mmrot_ops" not in checkpoint["meta"] and not _fits(model, stored, checkpoint):
+    if (
+        changed
+        and "mmrot_ops" not in checkpoint["meta"]
+        and misfit(model, stored["default_scope"], checkpoint)
+    ):
         notify("The config's network is used, because the checkpoint's own config cannot be built")
         return False
     if changed:
@@ -102,10 +106,13 @@ def _with_options(model: dict[str, Any], options: Mapping[str, Any] | None) -> A
     return holder.model
 
 
-def _fits(model: Any, stored: Mapping[str, Any], checkpoint: Mapping[str, Any]) -> bool:
+def misfit(model: Any, scope: str, checkpoint: Mapping[str, Any], source: Any = "") -> str | None:
+    """Why a network cannot be built and given the checkpoint's weights, if it cannot."""
     try:
-        with DefaultScope.overwrite_default_scope(stored["default_scope"]):
-            load_weights(MODELS.build(copy.deepcopy(model)), checkpoint, "")
-    except Exception:  # A constructor objects to its arguments in any number of ways.
-        return False
-    return True
+        with DefaultScope.overwrite_default_scope(scope):
+            load_weights(MODELS.build(copy.deepcopy(model)), checkpoint, source)
+    except InputError as error:
+        return str(error)
+    except Exception as error:  # A constructor objects to its arguments in any number of ways.
+        return f"{source}: {type(error).__name__}: {error}"
+    return None

@@ -7,6 +7,7 @@ from mmengine.config import Config, ConfigDict
 
 from .. import __version__
 from ..config_files import dataset_of, image_steps, type_of
+from ..datasets.images import parse_bands
 from .config_text import stored_config
 from .resizing import Sizes, as_trained
 
@@ -18,7 +19,8 @@ _ONLY_FOR_STARTING = ("init_cfg", "pretrained")
 
 def make_record(cfg: Config, sizes: Sizes) -> dict[str, Any]:
     """`meta["mmrot_ops"]` of a run with this final config, which has been fed images of these sizes."""
-    record = {"format": FORMAT, "version": __version__, "bands": plain(cfg.get("bands"))}
+    bands = dataset_of(cfg.train_dataloader).get("bands", cfg.get("bands"))
+    record = {"format": FORMAT, "version": __version__, "bands": parse_bands(bands)}
     detector = describe(cfg)
     fed, detector["steps"] = as_trained(cfg, detector["steps"], sizes)
     try:

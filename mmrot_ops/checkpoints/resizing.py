@@ -32,7 +32,14 @@ def resize_factors(step: Mapping[str, Any], height: int, width: int) -> tuple[fl
 
 
 def resize_of(steps: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
-    return next((step for step in steps if type_of(step) == "Resize"), None)
+    sized = (step for step in steps if step.get("scale") or step.get("scale_factor"))
+    return next((step for step in sized if type_of(step) == "Resize"), None)
+
+
+def side_of(steps: Sequence[Mapping[str, Any]]) -> int | None:
+    """The longest side that the steps' `Resize` makes, if it makes one."""
+    size = (resize_of(steps) or {}).get("scale")
+    return int(np.max(size)) if size else None
 
 
 def as_trained(cfg: Config, steps: list, sizes: Sizes) -> tuple[dict[str, Any], list]:
@@ -42,6 +49,7 @@ def as_trained(cfg: Config, steps: list, sizes: Sizes) -> tuple[dict[str, Any], 
     """
     training = [node for node in nodes(cfg.train_dataloader) if isinstance(node.get("type"), str | type)]
     augmented = any(_AUGMENTS_SCALE.search(type_of(node)) for node in training)
+    augmented |= any(node != resize_of(training) for node in training if type_of(node) == "Resize")
     resize = resize_of(steps if augmented else training)
     record: dict[str, Any] = {}
     if (tiling := dataset_of(cfg.train_dataloader).get("tiling")) is not None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from mmengine.config import ConfigDict
-from mmengine.dist import barrier, collect_results, is_main_process
+from mmengine.dist import barrier, collect_results, get_dist_info, is_main_process
 from mmengine.runner import Runner, TestLoop, ValLoop, autocast
 from mmengine.runner.base_loop import BaseLoop
 from mmengine.structures import InstanceData
@@ -37,6 +37,12 @@ def named_images(dataset: Any) -> dict[str, Path]:
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         images[next(name for name in names if name not in images)] = path
     return images
+
+
+def is_repeat(position: int, dataset: Any) -> bool:
+    """Whether this rank's sample is one that the sampler repeats, to give each rank as many."""
+    rank, ranks = get_dist_info()
+    return position * ranks + rank >= len(dataset)
 
 
 class _SceneLoop(BaseLoop):
@@ -116,7 +122,9 @@ class SceneTestLoop(_SceneLoop, TestLoop):
 
     def detect(self, path: Path, image: Raster) -> Detections:
         found = super().detect(path, image)
-        if self.results is not None:
+        if self.results is not None and is_repeat(len(self._records), self.dataloader.dataset):
+            self._records.append({})  # The ranks' lists must be of one length. Collecting cuts this off.
+        elif self.results is not None:
             name = self._names[path]
             self._records.append(self.results.save_rows(name, path, image, found))
             if self.draw_thr is not None:
@@ -126,6 +134,7 @@ class SceneTestLoop(_SceneLoop, TestLoop):
     def run(self) -> dict:
         self._records = []
         if self.results is not None:
+            barrier()
             self.results.claim(self._images)
             barrier()
         metrics = super().run()

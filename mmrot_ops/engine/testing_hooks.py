@@ -1,5 +1,6 @@
 """The hooks behind `test --tta` and `test --show-dir`. They serve any dataset and loop."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ..datasets.images import open_image
 from ..inference.instances import detections_of
 from ..inference.mirroring import Mirrored
 from ..inference.results import ResultFolder
-from .loops import named_images
+from .loops import is_repeat, named_images
 
 DRAWN_SCORE = 0.3
 
@@ -41,12 +42,15 @@ class DrawHook(Hook):
         images = named_images(runner.test_dataloader.dataset)
         self.results.claim(images, drawings_only=True)
         self._names = {path: name for name, path in images.items()}
+        self._positions = itertools.count()
         barrier()
 
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         for sample in outputs:
+            if is_repeat(next(self._positions), runner.test_dataloader.dataset):
+                continue
             path, found = Path(sample.img_path), detections_of(sample.pred_instances, self.results.classes)
             self.results.save_drawing(
                 self._names[path], open_image(path, self.bands), found[found.scores >= DRAWN_SCORE]

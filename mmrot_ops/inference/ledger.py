@@ -30,12 +30,18 @@ class Ledger:
                 name, digest = json.loads(line)
                 self._hashes[name].add(digest)
 
+    def __len__(self) -> int:
+        return len(self._hashes)
+
     def is_ours(self, name: str) -> bool:
         path = self.folder / name
         return name in self._hashes and path.is_file() and _hash(path.read_bytes()) in self._hashes[name]
 
     def check(self, name: str) -> None:
-        if os.path.lexists(self.folder / name) and not self.is_ours(name):
+        if not os.path.lexists(self.folder / name) or self.is_ours(name):
+            return
+        self._read()  # Another run, or another rank, may have written it since.
+        if not self.is_ours(name):
             cause = (
                 "has been changed since it was written" if name in self._hashes else "is no earlier result"
             )

@@ -14,7 +14,7 @@ from ..errors import InputError
 from .detections import Detections
 from .drawing import draw
 from .geojson import geojson
-from .ledger import LEDGER, Ledger
+from .ledger import Ledger
 
 SUMMARY = "detections.json"
 LONGEST_DRAWING = 8192  # pixels; a larger copy of a scene would double the memory, and few viewers open it
@@ -36,7 +36,7 @@ class ResultFolder:
             raise InputError(
                 f"{self.folder}: holds the images themselves; choose another folder for the results"
             )
-        if not (self.folder / LEDGER).exists():
+        if not self._ledger:
             self._enter_unlisted_results()
         names = [name + suffix for name in images for suffix in ([".jpg"] if drawings_only else _SUFFIXES)]
         if not drawings_only:

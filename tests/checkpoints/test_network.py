@@ -1,5 +1,6 @@
 """The network comes from the checkpoint, and a checkpoint's config runs nothing."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -94,6 +95,8 @@ def test_another_programs_config_that_no_longer_builds_gives_way(capsys):
     torch.save(checkpoint, "a.pth")
     assert Detector(TINY, "a.pth").classes == ("boat", "car")
     assert "The config's network is used" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"(?s)renamed_since.*Give another"):
+        Detector.load("a.pth")
 
 
 def test_the_text_that_mmengine_stores_is_read_exactly():
@@ -105,9 +108,9 @@ def test_the_text_that_mmengine_stores_is_read_exactly():
 def test_every_stock_and_shipped_config_names_known_types_alone():
     stock = (Path(mmrotate.__file__).parent / ".mim/configs").glob("[!_]*/*.py")
     shipped = config_files.SHIPPED.rglob("[!_]*.py")
-    models = {
-        path.name: describe(Config.fromfile(str(path), import_custom_modules=False))
-        for path in [*stock, *shipped]
-    }
+    models = {}
+    for path in [*stock, *shipped]:
+        with contextlib.suppress(FileNotFoundError):  # A few of mmrotate's name a base that it lacks.
+            models[path.name] = describe(Config.fromfile(str(path), import_custom_modules=False))
     assert len(models) > 80
     assert {name: unknown for name, model in models.items() if (unknown := unknown_types(plain(model)))} == {}

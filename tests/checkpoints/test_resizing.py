@@ -79,3 +79,9 @@ def test_without_a_record_only_images_of_about_the_configs_size_are_resized(size
     torch.save(checkpoint, "stock.pth")
     assert fed(Detector.load("stock.pth"), *size) == shapes
     assert note in capsys.readouterr().err
+
+
+def test_an_option_may_change_the_resize():
+    trained_on({(256, 256): 1}, {f"{RESIZE}.scale": (64, 64)})
+    detector = Detector(TINY, "a.pth", cfg_options={f"{TEST_RESIZE}.scale": (128, 128)})
+    assert fed(detector, 256, 256) == [(128, 128)] and detector.tiling.scale == 0.5

@@ -83,3 +83,11 @@ def test_nothing_to_match_scores_zero(tmp_path, mode, objects, found):
     )
     out_dir = tmp_path if mode == "area" else None
     assert score(RotatedAPMetric(mode, out_dir), [sample], 1) == {"AP50": 0, "AP75": 0, "mAP": 0}
+
+
+def test_a_class_name_is_plotted_as_text(tmp_path):
+    metric = RotatedAPMetric(out_dir=str(tmp_path))
+    metric.dataset_meta = dict(classes=[r"$\nosuchsymbol$", "unused"])
+    metric.process(None, random_samples(2, 2, seed=0))
+    metric.evaluate(2)
+    assert (tmp_path / "precision_recall.png").read_bytes().startswith(b"\x89PNG")
