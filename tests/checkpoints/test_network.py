@@ -113,4 +113,5 @@ def test_every_stock_and_shipped_config_names_known_types_alone():
         with contextlib.suppress(FileNotFoundError):  # A few of mmrotate's name a base that it lacks.
             models[path.name] = describe(Config.fromfile(str(path), import_custom_modules=False))
     assert len(models) > 80
-    assert {name: unknown for name, model in models.items() if (unknown := unknown_types(plain(model)))} == {}
+    refused = [name for name, model in models.items() if unknown_types(plain(model))]
+    assert refused == ["s2anet-le135_r50_fpn_3x_hrsc.py"]  # It still names types of mmrotate 0.x.

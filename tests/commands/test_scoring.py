@@ -13,7 +13,7 @@ from mmrot_ops.datasets.images import read_image, write_image
 from mmrot_ops.engine import Detector
 from mmrot_ops.engine.test import test as score
 from mmrot_ops.engine.train import train
-from tests.support.commands import OLD_CHECKPOINT, run
+from tests.support.commands import OLD_CHECKPOINT, run, run_python
 
 OWN_DATA = """
 _base_ = {demo!r}
@@ -129,3 +129,17 @@ def test_scores_replace_only_scores(data, capsys):
     assert run("test", OLD_CHECKPOINT, "--data", data, "--work-dir", ".") == 1
     assert "scores.json: would be overwritten" in capsys.readouterr().err
     assert Path("scores.json").read_text() == "{}"
+
+
+@pytest.mark.slow
+def test_two_ranks_share_three_images(data):
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    options = ["--launcher", "pytorch", "--work-dir", "w", "--out", "a.pkl", "--show-dir", "shown", "--tta"]
+    done = run_python(*launch, "-m", "mmrot_ops.cli", "test", OLD_CHECKPOINT, "--data", data, *options)
+    assert done.returncode == 0, done.stderr
+    names = ["val_0000", "val_0001", "val_0002"]
+    assert [
+        r["name"] for r in json.loads(Path("w/detections/detections.json").read_text())["images"]
+    ] == names
+    assert [sample["img_id"] for sample in pickle.loads(Path("a.pkl").read_bytes())] == names
+    assert sorted(path.stem for path in Path("shown").glob("*.jpg")) == names

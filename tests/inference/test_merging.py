@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 
 from mmrot_ops import ops
 from mmrot_ops.datasets import Tiling
@@ -132,18 +133,15 @@ def test_a_joined_box_is_in_the_models_angle_range(version, angle, expected):
 
 
 def test_time_grows_with_the_number_of_objects():
-    def seconds_per_tile(side):
-        windows = Tiling(200, 60).windows(side, side)
-        rng = np.random.default_rng(0)
-        tiles = []
-        for window in windows:
-            boxes = rng.uniform((0, 0, 20, 8, 0), (200, 200, 40, 12, 3), (40, 5)) + np.array(
-                [*window[:2], 0, 0, 0]
-            )
-            tiles.append(Detections(boxes, rng.uniform(size=40), np.zeros(40, int), ("a",)))
+    def seconds_per_object(side):
+        windows = Tiling(256, 80).windows(side, side)
+        boxes = np.random.default_rng(0).uniform(
+            (0, 0, 20, 8, 0), (side, side, 110, 12, 3), (side**2 // 3000, 5)
+        )
+        seen = KDTree(boxes[:, :2]).query_ball_point(np.array(windows)[:, :2] + 128, 140, p=np.inf)
+        tiles = [Detections(boxes[i], np.ones(len(i)), np.zeros(len(i), int), ("a",)) for i in seen]
         start = time.process_time()
         merge_tiles(tiles, windows, 4)
-        return (time.process_time() - start) / len(windows)
+        return (time.process_time() - start) / len(boxes)
 
-    seconds_per_tile(500)
-    assert seconds_per_tile(9000) < 2.5 * seconds_per_tile(2000)
+    assert seconds_per_object(20_000) < 3 * np.median([seconds_per_object(4000) for _ in range(3)])
