@@ -23,7 +23,7 @@ from .mmrotate0 import convert_mmrotate0
 from .network import adopt_network, differences, listed, misfit
 from .pretrained import plain_copy
 from .reading import read_checkpoint
-from .record import classes_of, describe, stored_detector
+from .record import classes_of, describe, record_of, stored_detector
 from .resizing import resize_of, side_of
 
 _CLASSES_OPTION = "test_dataloader.dataset.metainfo.classes"
@@ -74,7 +74,7 @@ def open_trained(
         notify(note)
     init_default_scope(cfg.get("default_scope") or "mmengine")
     classes = classes_of(checkpoint) or _configured_classes(cfg)
-    detector, record = given, checkpoint["meta"].get("mmrot_ops", {})
+    detector, record = given, record_of(checkpoint)
     if stored is None or not adopted:
         set_class_count(cfg.model, len(classes))
     elif not any(key.startswith("test_dataloader.") and ".pipeline" in key for key in options):
@@ -172,6 +172,8 @@ def _framing(
         tiling = record.get("tiling", cfg.get("tiling"))
     elif aerial or on_folder:
         tiling, resize_range = {}, (1 / _ABOUT, _ABOUT)
+        if (resize := resize_of(steps)) and not side_of(steps):  # It scales every image alike.
+            tiling, resize_range = {"scale": float(np.mean(resize["scale_factor"]))}, None
     else:
         tiling = None
 

@@ -6,7 +6,7 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 
 from .. import __version__
-from ..config_files import dataset_of, image_steps, type_of
+from ..config_files import dataset_of, image_steps, nodes, type_of
 from ..datasets.images import parse_bands
 from .config_text import stored_config
 from .resizing import Sizes, as_trained
@@ -54,6 +54,15 @@ def stored_detector(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
         return None
     usable = isinstance(detector["model"], dict) and "type" in detector["model"]
     return detector if usable else None
+
+
+def record_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """`meta["mmrot_ops"]`, or what the config says if another program trained on our dataset."""
+    if "mmrot_ops" in checkpoint["meta"]:
+        return checkpoint["meta"]["mmrot_ops"]
+    loader = (stored_config(checkpoint) or {}).get("train_dataloader")
+    dataset = next((node for node in nodes(loader) if type_of(node) == "DOTAFolderDataset"), {})
+    return {key: dataset[key] for key in ("tiling", "bands") if dataset.get(key)}
 
 
 def plain(node: Any) -> Any:

@@ -62,6 +62,11 @@ def test(
                 "These options need `--data DIR`. Without it, the config's own data and metric are used"
             )
         _use_own_data(cfg, classes)
+        if cfg.tiling is not None and trained.resize_range is None:
+            notify(
+                f"The model predicts on tiles at scale {cfg.tiling['scale']:g}, but the config's own "
+                "test set is fed as its pipeline says. `--data DIR` scores a folder in tiles"
+            )
     else:
         cfg = plan.cfg
         if ignore_difficult:

@@ -8,6 +8,7 @@ import torch
 
 from mmrot_ops import config_files
 from mmrot_ops.checkpoints import make_record
+from mmrot_ops.datasets import Tiling
 from mmrot_ops.engine import Detector
 from tests.support.checkpoints import old, old_with_text
 from tests.support.commands import TINY
@@ -76,6 +77,9 @@ def test_tiles_that_the_config_resizes_again():
 def test_without_a_record_only_images_of_about_the_configs_size_are_resized(size, shapes, note, capsys):
     checkpoint = torch.load(old_with_text("1024", "128"), weights_only=True)
     del checkpoint["meta"]["mmrot_ops"]
+    checkpoint["meta"]["cfg"] = checkpoint["meta"]["cfg"].replace(
+        "mmrot_ops.DOTAFolderDataset", "DOTADataset"
+    )
     torch.save(checkpoint, "stock.pth")
     assert fed(Detector.load("stock.pth"), *size) == shapes
     assert note in capsys.readouterr().err
@@ -85,3 +89,10 @@ def test_an_option_may_change_the_resize():
     trained_on({(256, 256): 1}, {f"{RESIZE}.scale": (64, 64)})
     detector = Detector(TINY, "a.pth", cfg_options={f"{TEST_RESIZE}.scale": (128, 128)})
     assert fed(detector, 256, 256) == [(128, 128)] and detector.tiling.scale == 0.5
+
+
+def test_a_stock_runner_on_our_dataset_leaves_its_tiling_in_the_config():
+    checkpoint = old()
+    del checkpoint["meta"]["mmrot_ops"]
+    torch.save(checkpoint, "stock.pth")
+    assert Detector.load("stock.pth").tiling == Tiling(64, 16, 0.5)

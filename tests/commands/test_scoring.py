@@ -13,7 +13,7 @@ from mmrot_ops.datasets.images import read_image, write_image
 from mmrot_ops.engine import Detector
 from mmrot_ops.engine.test import test as score
 from mmrot_ops.engine.train import train
-from tests.support.commands import OLD_CHECKPOINT, run, run_python
+from tests.support.commands import OLD_CHECKPOINT, TINY, run, run_python
 
 OWN_DATA = """
 _base_ = {demo!r}
@@ -129,6 +129,18 @@ def test_scores_replace_only_scores(data, capsys):
     assert run("test", OLD_CHECKPOINT, "--data", data, "--work-dir", ".") == 1
     assert "scores.json: would be overwritten" in capsys.readouterr().err
     assert Path("scores.json").read_text() == "{}"
+
+
+def test_every_member_of_a_concatenation_is_scored(data):
+    shutil.copytree(data / "val", "other/val")
+    members = [
+        dict(type="mmrot_ops.DOTAFolderDataset", data_root=str(root), pipeline=[])
+        for root in (data / "val", "other/val")
+    ]
+    options = {"test_dataloader.dataset": dict(_delete_=True, type="ConcatDataset", datasets=members)}
+    score(TINY, OLD_CHECKPOINT, work_dir=Path("w"), protocol="area", cfg_options=options)
+    assert json.loads(Path("w/scores.json").read_text())["images"] == 6
+    assert sorted(path.stem for path in Path("w/detections").glob("val_0000*")) == ["val_0000", "val_0000_2"]
 
 
 @pytest.mark.slow
