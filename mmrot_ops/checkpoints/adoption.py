@@ -85,10 +85,8 @@ def open_trained(
     cfg.bands = parse_bands(options.get("bands", record.get("bands") if record else cfg.get("bands")))
     steps = detector["steps"]
     cfg.tiling, resize_range = _framing(cfg, record, steps, detector["aerial"], on_folder, options)
-    in_use = [config_files.image_steps(s, tiled=False) for s in (steps, given["steps"])]
-    if cfg.tiling is not None and resize_range is None:
-        in_use = [config_files.image_steps(s, tiled=True) for s in in_use]
-    if changed := list(differences(in_use[0], in_use[1], "pipeline")):
+    # The steps for tiles were fitted to them, and are expected to differ.
+    if record.get("tiling") is None and (changed := list(differences(steps, given["steps"], "pipeline"))):
         notify(
             f"The config's test pipeline differs from what training used, in {listed(changed)}. "
             "It serves only for the config's own test set"

@@ -61,7 +61,7 @@ def record_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     if "mmrot_ops" in checkpoint["meta"]:
         return checkpoint["meta"]["mmrot_ops"]
     loader = (stored_config(checkpoint) or {}).get("train_dataloader")
-    dataset = next((node for node in nodes(loader) if type_of(node) == "DOTAFolderDataset"), {})
+    dataset: Any = next((node for node in nodes(loader) if type_of(node) == "DOTAFolderDataset"), {})
     return {key: dataset[key] for key in ("tiling", "bands") if dataset.get(key)}
 
 
