@@ -84,6 +84,8 @@ def plan_training(
         stock = _stock_metainfo(given, datasets_of(given.train_dataloader)[0]).get("classes", ())
         renumber(_nodes_in_use(cfg), classes, stock, listed=bool(named))
 
+    for dataset in (node for stage in STAGES for node in _folders(cfg, stage) if node.get("data_root")):
+        dataset.data_root = str(Path(dataset.data_root).absolute())  # For whoever uses the saved config.
     labels = [label for split in train for label in split.labels()]
     retile = retile or data is not None or copy_is_outdated(cfg, _folders(cfg, "train")[0])
     canvas = plan_tiles(cfg, _folders(cfg, "train"), labels, work_dir, retile)

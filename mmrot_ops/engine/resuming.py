@@ -14,6 +14,7 @@ from ..checkpoints import adopt_network, read_checkpoint, stored_config
 from ..config_files import datasets_of, is_own, nodes, type_of
 from ..datasets.folder import Split
 from ..errors import InputError, notify
+from .changes import list_changes
 from .plan import FOLDER_DATASET, generates_data
 from .work_dir import default_folders, last_whole_checkpoint
 
@@ -43,7 +44,7 @@ class TrainingData:
         if data is not None:
             datasets = [dict(type=FOLDER_DATASET, data_root=data / "train")]
         roots = [node.get("data_root") for node in datasets if type_of(node) == FOLDER_DATASET]
-        scenes = [scene for root in roots if root for scene in Split.read(root).scenes]
+        scenes = [scene for root in roots if root for scene in Split.read(Path(root).absolute()).scenes]
         if not scenes:
             return cls(_sources(datasets))
         files = ((scene.name, scene.image.stat().st_size) for scene in scenes)
@@ -110,24 +111,38 @@ def newest_run_on(data: TrainingData, default: Path) -> Path | None:
 
 
 def adopt_run(cfg: Config, checkpoint: Mapping[str, Any], options: Mapping[str, Any]) -> None:
-    """Give the config the run's network and seed.
+    """Give the config the run's network and seed, and an optimizer that the saved state fits.
 
-    A config that came with a package may have changed with it, so it also gets the run's optimizer and
+    A config that came with a package may have changed with it, so it also gets the run's rates and
     schedule. `options` apply on top of all these.
     """
     adopt_network(cfg, checkpoint, options)
     # mmengine restores the seed only after the sampler has taken another.
     cfg.randomness = {**cfg.get("randomness", {}), "seed": checkpoint["meta"].get("seed")}
     stored = stored_config(checkpoint) or {}
-    wrapper = stored.get("optim_wrapper")
-    if is_own(cfg) or not isinstance(wrapper, dict):
+    if not isinstance(wrapper := stored.get("optim_wrapper"), dict):
         return
     optimizer = {key: wrapper[key] for key in _OPTIMIZER_KEYS if key in wrapper}
-    if _names_only_registered([optimizer, stored.get("param_scheduler")]):
+    parts = ["optim_wrapper"] if is_own(cfg) else ["optim_wrapper", "param_scheduler"]
+    fits = _layout(cfg.optim_wrapper) == _layout(wrapper)
+    if not (fits and is_own(cfg)) and _names_only_registered([optimizer, *map(stored.get, parts[1:])]):
         kept = {key: value for key, value in cfg.optim_wrapper.items() if key not in _OPTIMIZER_KEYS}
-        cfg.optim_wrapper, cfg.param_scheduler = kept | optimizer, stored.get("param_scheduler")
-        parts = ("optim_wrapper", "param_scheduler")
+        cfg.optim_wrapper = kept | optimizer
+        if not is_own(cfg):
+            cfg.param_scheduler = stored.get("param_scheduler")
         cfg.merge_from_dict({k: copy.deepcopy(v) for k, v in options.items() if k.split(".")[0] in parts})
+        if not fits:
+            notify("The run's own optimizer is used, because its state does not fit the config's")
+    if _layout(cfg.optim_wrapper) != _layout(wrapper):
+        raise InputError(
+            "The run's saved state does not fit this optimizer or `paramwise_cfg`. To change them, start a "
+            "new run with `--cfg-options load_from=CHECKPOINT`"
+        )
+
+
+def _layout(wrapper: Mapping[str, Any]) -> tuple[str, bool]:
+    """The kind of optimizer, and whether it has a group for each parameter."""
+    return type_of(wrapper.get("optimizer") or {}), bool(wrapper.get("paramwise_cfg"))
 
 
 def _names_only_registered(part: Any) -> bool:
@@ -139,9 +154,13 @@ def _names_only_registered(part: Any) -> bool:
     return all(node[key] in known for node in nodes(part) for key in ("type", "constructor") if key in node)
 
 
-def schedule_differs(cfg: Config, checkpoint: Mapping[str, Any]) -> bool:
-    """Whether the config has other schedulers than the run had."""
+def changes_of_schedule(cfg: Config, checkpoint: Mapping[str, Any]) -> list[str]:
+    """How the config's optimizer settings and schedulers differ from those that the run had."""
+
+    def schedule(config: Mapping[str, Any]) -> dict[str, Any]:
+        wrapper = config.get("optim_wrapper") or {}
+        settings = {key: wrapper[key] for key in _OPTIMIZER_KEYS if key in wrapper}
+        return {"optim_wrapper": settings, "param_scheduler": config.get("param_scheduler")}
+
     stored = stored_config(checkpoint) or {}
-    old, new = stored.get("param_scheduler"), cfg.to_dict().get("param_scheduler")
-    settings = [[{k: v for k, v in node.items() if k != "_scope_"} for node in nodes(s)] for s in (old, new)]
-    return "param_scheduler" in stored and settings[0] != settings[1]
+    return list(list_changes(schedule(stored), schedule(cfg.to_dict()))) if "optim_wrapper" in stored else []

@@ -21,7 +21,7 @@ from ..errors import InputError
 from ..files import written_whole
 from ..inference.detector import use_channels_last
 from .checkpointing import CheckpointingRunner
-from .resuming import schedule_differs
+from .resuming import changes_of_schedule
 from .schedule import Schedule
 
 # What mmengine says about its own internals on every run, and no user can act on.
@@ -111,17 +111,17 @@ class Runner(CheckpointingRunner):
         checkpoint = super().load_checkpoint(*args, **kwargs)
         if self._resume:
             steps = checkpoint["message_hub"]["runtime_info"].get("max_iters")
-            self._is_rescheduled = steps != self.max_iters or schedule_differs(self.cfg, checkpoint)
+            longer = [] if steps in (None, self.max_iters) else [f"{self.max_iters} steps (was {steps})"]
+            self._new_schedule = longer + changes_of_schedule(self.cfg, checkpoint)
         return checkpoint
 
     def resume(self, *args: Any, **kwargs: Any) -> None:
         schedule = Schedule(self)
         super().resume(*args, **kwargs)
-        if self._is_rescheduled and self.param_schedulers:
+        if self._new_schedule:
             schedule.replay()
-            self.logger.info(
-                "The run's length or schedule has changed: the learning rate follows the new one"
-            )
+            heading = "The learning rate goes on as if the run had always had these settings:"
+            self.logger.warning("\n  ".join([heading, *self._new_schedule]))
             if schedule.has_ended():
                 self.logger.warning(
                     "Every scheduler has passed its `end`, so the learning rate stays at its last value. "

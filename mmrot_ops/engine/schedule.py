@@ -1,5 +1,6 @@
 """Brings a learning-rate schedule to the point at which a run is resumed."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -46,10 +47,13 @@ class Schedule:
             group.update(values)
         epoch_length = len(runner.train_dataloader)
         by_epochs = isinstance(runner.train_loop, EpochBasedTrainLoop)
-        for step in range(1, 1 + (runner.epoch * epoch_length if by_epochs else runner.iter)):
-            for by_epoch in (False, True) if by_epochs and step % epoch_length == 0 else (False,):
-                for scheduler in schedulers:
-                    if scheduler.by_epoch == by_epoch:
+        in_order = sorted(schedulers, key=lambda scheduler: scheduler.by_epoch)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected call of")  # ... a scheduler before its optimizer.
+            for step in range(1, 1 + (runner.epoch * epoch_length if by_epochs else runner.iter)):
+                ends_an_epoch = by_epochs and step % epoch_length == 0
+                for scheduler in in_order:
+                    if ends_an_epoch or not scheduler.by_epoch:
                         scheduler.step()
 
     def has_ended(self) -> bool:

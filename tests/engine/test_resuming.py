@@ -95,6 +95,20 @@ def test_a_schedule_that_has_ended_is_pointed_out_and_can_be_changed(data, capsy
     assert high == pytest.approx([10 * rate for rate in low])
 
 
+def test_the_rate_can_be_changed_but_not_the_optimizer(data):
+    first = rates(train(TINY, data, Path("w"), cfg_options=epochs(1, param_scheduler=None)))
+    lower = epochs(2, param_scheduler=None, **{"optim_wrapper.optimizer.lr": first[0] / 5})
+    assert rates(train(TINY, data, Path("w"), "auto", cfg_options=lower)) == [first[0] / 5] * 2
+    with pytest.raises(InputError, match="does not fit this optimizer"):
+        train(
+            TINY,
+            data,
+            Path("w"),
+            "auto",
+            cfg_options=epochs(3, **{"optim_wrapper.optimizer.type": "RMSprop"}),
+        )
+
+
 def test_a_format_1_run_resumes_after_its_shipped_config_has_changed(data, monkeypatch):
     monkeypatch.setattr(config_files, "SHIPPED", Path("configs"))
     Path("configs").mkdir()
