@@ -11,6 +11,9 @@ from .. import reference
 TOLERANCE = 1e-3
 """As a share of a result's largest value. The peers' float32 sums and coordinates are no better."""
 
+HALF_TOLERANCE = 1e-2
+"""The same, between two float16 results: ten of that type's steps."""
+
 EXACT = 2e-5
 """How far from the float64 definition our overlaps may be, where a peer disputes them."""
 
@@ -22,12 +25,12 @@ class Disagreement(Exception):
     pass
 
 
-def _differing(ours: Tensor, theirs: Tensor) -> Tensor:
+def _differing(ours: Tensor, theirs: Tensor, tolerance: float = TOLERANCE) -> Tensor:
     if ours.shape != theirs.shape:
         raise Disagreement(f"shapes {tuple(ours.shape)} and {tuple(theirs.shape)}")
     if not ours.is_floating_point():
         return ours != theirs
-    return ~((ours - theirs).abs_() <= TOLERANCE * ours.abs().max())
+    return ~((ours - theirs).abs_() <= tolerance * ours.abs().max())
 
 
 def _require_few(count: int, total: int, share: float) -> None:
@@ -35,11 +38,11 @@ def _require_few(count: int, total: int, share: float) -> None:
         raise Disagreement(f"{count:,} of {total:,} values differ")
 
 
-def all_but(share: float) -> Check:
+def all_but(share: float, tolerance: float = TOLERANCE) -> Check:
     """For results that jump, so that rounding decides: a sample on a pixel's edge, or a tie."""
 
     def check(arguments: Sequence[Any], ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> int:
-        counts = [int(_differing(a, b).sum()) for a, b in zip(ours, theirs, strict=True)]
+        counts = [int(_differing(a, b, tolerance).sum()) for a, b in zip(ours, theirs, strict=True)]
         for count, result in zip(counts, ours, strict=True):
             _require_few(count, result.numel(), share)
         return sum(counts)

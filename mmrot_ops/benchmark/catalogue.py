@@ -1,4 +1,7 @@
-"""Every workload. A name ends in `-x10` for ten times the usual size, and in `-small` for a tiny call."""
+"""Every workload. A name ends in `-x10` for ten times the usual size, and in `-small` for a tiny call.
+
+It starts with `amp-` for mixed precision, and with `nhwc-` for channels-last maps.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from .. import ops
 from . import agreement, inputs, peers
@@ -150,6 +154,8 @@ def pooling() -> Iterator[Workload]:
         cpu_target=10,
     )
     yield rotated_row("backward", f"1,024 RoIs, {BOTH_WAYS}", rotated(1024), cpu_target=10, cuda_target=2)
+    yield rotated_row("forward-100", "100 RoIs, forward", rotated(100, backward=False), **GPU_ONLY)
+    yield rotated_row("backward-100", f"100 RoIs, {BOTH_WAYS}", rotated(100), **GPU_ONLY)
     yield rotated_row("forward-x10", "10,240 RoIs, forward", rotated(10_240, backward=False))
     yield rotated_row("backward-x10", f"10,240 RoIs, {BOTH_WAYS}", rotated(10_240), **GPU_ONLY)
     yield rotated_row(
@@ -329,11 +335,7 @@ def losses() -> Iterator[Workload]:
         ("-x10", 1_000_000, None),
     ]:
         on_gpu = 5 if count in (512, 100_000) else target
-        rivals = [
-            Peer("mmdet", peers.mmdet_giou_loss, cpu_target=target, cuda_target=on_gpu),
-            # A machine with a GPU may lack mmdet.
-            peers.plain_torch("giou_loss", cuda_target=on_gpu, **GPU_ONLY),
-        ]
+        rivals = [Peer("mmdet", peers.mmdet_giou_loss, cpu_target=target, cuda_target=on_gpu)]
         if count in (512, 100_000):
             rivals.append(Peer("mmdet compiled", peers.compiled_giou_loss, cpu_target=1, compiles=True))
         yield Workload(
@@ -488,6 +490,39 @@ def polygons() -> Iterator[Workload]:
         )
 
 
+def variants(plain: Workload, halved: int) -> Iterator[Workload]:
+    """Under AMP, a stock config gives the op its first `halved` arguments in float16."""
+
+    def changed(change: Callable[[Tensor], Tensor], count: int) -> Arguments:
+        made = plain.make()
+        first = tree_map_only(
+            Tensor, lambda t: change(t.detach()).requires_grad_(t.requires_grad), made[:count]
+        )
+        return *first, *made[count:]
+
+    def variant(prefix: str, title: str, *change: Any, **options: Any) -> Workload:
+        stock = [peer for peer in plain.peers if peer.needs_mmcv]
+        return replace(
+            plain,
+            name=f"{prefix}-{plain.name}",
+            title=f"{plain.title}, {title}",
+            make=partial(changed, *change),
+            peers=[replace(peer, cpu_target=None, cuda_target=None) for peer in stock],
+            devices=plain.devices if plain.name.endswith("-small") else ("cuda",),
+            **options,
+        )
+
+    in_half = agreement.all_but(0, agreement.HALF_TOLERANCE)
+    yield variant("amp", "AMP", Tensor.half, halved, amp=True, check=in_half)
+    yield variant("nhwc", "channels-last", partial(Tensor.contiguous, memory_format=torch.channels_last), 1)
+
+
+VARIED = {
+    **dict.fromkeys(["roi-rotated-backward", "roi-rotated-small", "roi-pyramid", "roi-horizontal"], 2),
+    **dict.fromkeys(["feature-align-1", "feature-align-small", "conv-deformable", "conv-small"], 2),
+    "roi-deformable": 3,
+    "conv-oriented": 1,
+}
 FAMILIES = (
     rotated_overlaps,
     suppression,
@@ -499,3 +534,4 @@ FAMILIES = (
     polygons,
 )
 WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family()}
+WORKLOADS |= {w.name: w for name, halved in VARIED.items() for w in variants(WORKLOADS[name], halved)}

@@ -14,13 +14,6 @@ from typing import Any
 PACKAGE = Path(__file__).resolve().parents[1]
 
 
-class Here:
-    """This interpreter, behind the same interface."""
-
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
-
-
 class Interpreter:
     """A child process, started by the first call. `path` comes first on its `sys.path`."""
 
@@ -32,8 +25,9 @@ class Interpreter:
         # A link shows it this package alone: the folder around it may hold another torch.
         self._folder = tempfile.TemporaryDirectory()
         Path(self._folder.name, PACKAGE.name).symlink_to(PACKAGE)
+        path = [*(str(p.resolve()) for p in self._path), self._folder.name, os.environ.get("PYTHONPATH")]
         environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join([*(str(p.resolve()) for p in self._path), self._folder.name]),
+            "PYTHONPATH": os.pathsep.join(filter(None, path)),
             "KMP_BLOCKTIME": "1",  # ms; by default LLVM's idle threads spin on into the next contender's turn
         }
         command = [self._python, "-c", f"from {__name__} import serve; serve()"]
@@ -52,7 +46,7 @@ class Interpreter:
                 self.close()
                 raise TimeoutError(f"no answer within {timeout:g} s")
             result, error = pickle.load(self._process.stdout)
-        except (BrokenPipeError, EOFError):
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             status = self._process.wait()
             self.close()
             raise RuntimeError(f"{self._python} ended with status {status}") from None
@@ -79,8 +73,10 @@ def serve() -> None:
             reply = function(*arguments), None
         except ImportError as error:
             reply = None, ImportError(str(error))
-        except Exception:
-            reply = None, RuntimeError(f"in {sys.executable}:\n{traceback.format_exc()}")
+        except Exception as error:
+            # CUDA's errors go on with lines of advice, and reports quote the last line.
+            headline = f"{type(error).__name__}: {error}".splitlines()[0]
+            reply = None, RuntimeError(f"in {sys.executable}:\n{traceback.format_exc()}{headline}")
         pickle.dump(reply, replies)
         replies.flush()
         del reply, arguments

@@ -1,6 +1,7 @@
 """Loaders of what we are timed against. Each raises ImportError, with the reason, where it is absent."""
 
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.machinery import ExtensionFileLoader
@@ -14,7 +15,12 @@ from .. import bridge, reference
 from .workload import Peer
 
 
-def require_compiled_mmcv() -> None:
+def choose_kernels(bridged: bool) -> None:
+    """Settle whose kernels `mmcv.ops` calls in this process. This must come before it is imported."""
+    if bridged:  # At the front, the bridge wins over a compiled mmcv.
+        if sys.meta_path[0] is not bridge.ExtFinder:
+            sys.meta_path.insert(0, bridge.ExtFinder)  # type: ignore[arg-type]
+        return
     spec = find_spec("mmcv") and find_spec("mmcv._ext")
     if not (spec and isinstance(spec.loader, ExtensionFileLoader)):
         raise ImportError("no compiled mmcv: name an interpreter that has one with --peer")
@@ -24,12 +30,10 @@ def admit_mmrotate() -> None:
     """Let mmdet and mmrotate import beside mmcv 2.2, which they work with but refuse by its number."""
     import mmcv
 
-    bridge.install()
     mmcv.__version__ = min(mmcv.__version__, "2.0.1")
 
 
 def mmcv_op(name: str) -> Callable[..., Any]:
-    require_compiled_mmcv()
     return getattr(importlib.import_module("mmcv.ops"), name)
 
 
@@ -81,7 +85,6 @@ def mmcv_level_loop() -> Callable[..., Tensor]:
 
 
 def mmrotate_align_conv() -> Callable[..., Tensor]:
-    require_compiled_mmcv()
     admit_mmrotate()
     from mmrotate.models.layers import AlignConv
 
@@ -97,7 +100,6 @@ def mmrotate_align_conv() -> Callable[..., Tensor]:
 
 
 def mmrotate_assigner() -> Callable[..., tuple[Tensor, Tensor]]:
-    require_compiled_mmcv()
     admit_mmrotate()
     from mmdet.models.task_modules import MaxIoUAssigner
     from mmengine.structures import InstanceData
@@ -124,6 +126,5 @@ def compiled_giou_loss() -> Callable[..., Tensor]:
 
 
 def versions() -> str:
-    """The compiled mmcv and the torch under it."""
-    require_compiled_mmcv()
+    """The peer's mmcv and the torch under it."""
     return f"mmcv {importlib.import_module('mmcv.version').__version__} on torch {torch.__version__}"

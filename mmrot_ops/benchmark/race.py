@@ -1,9 +1,13 @@
-"""Runs one workload: checks every peer's results against ours, then times all in turns."""
+"""Checks every contender's results against ours, then times all in turns.
+
+Each runs in a child interpreter, so that an error, a crash or a stall costs one figure and not the run.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,48 +15,58 @@ from torch.utils._pytree import tree_leaves
 
 from . import contender, meters
 from .agreement import Disagreement
-from .interpreter import Here, Interpreter
+from .contender import Trial
+from .interpreter import Interpreter
 from .workload import Arguments, Peer, Workload
 
 SHORTEST_TURN = 0.02  # seconds; quicker calls are repeated
-ALLOWANCE = 3  # seconds of timing, after which a contender takes no more turns
 
 
 @dataclass
-class Clock:
-    """The best time of one contender."""
+class Entry:
+    """One contender's best time, or why it has none."""
 
-    run: Callable[[int], float]
-    best: float = math.inf
-    spent: float = 0
-
-    def take_turn(self) -> None:
-        if self.spent < ALLOWANCE:
-            repeats = max(1, int(SHORTEST_TURN / self.best))
-            seconds = self.run(repeats)
-            self.best, self.spent = min(self.best, seconds), self.spent + seconds * repeats
-
-
-@dataclass
-class PeerResult:
-    peer: Peer
+    place: str
+    """The name of its interpreter."""
+    key: str
+    threads: int
     seconds: float | None = None
+    spent: float = 0
     extra_bytes: int | None = None
     excused: int = 0
     absence: str | None = None
-    failure: str | None = None
+    failure: Exception | None = None
+
+    @property
+    def counted(self) -> float | None:
+        """A contender that disagrees with us is timed, but gets no ratio."""
+        return None if self.failure else self.seconds
+
+    @property
+    def reason(self) -> str:
+        return str(self.failure).strip().splitlines()[-1]
+
+
+@dataclass
+class Rival:
+    peer: Peer
+    entry: Entry
+    bridge: Entry | None = None
+    """The peer's own Python, on our kernels."""
 
 
 @dataclass
 class Result:
     workload: Workload
-    seconds: float
-    one_thread_seconds: float | None
-    floor_seconds: float
-    extra_bytes: int | None
-    moved_bytes: int
+    ours: Entry
+    floor: Entry
+    one_thread: Entry
+    moved_bytes: int = 0
     """The arguments and the results, each counted once."""
-    peers: list[PeerResult] = field(default_factory=list)
+    rivals: list[Rival] = field(default_factory=list)
+
+    def entries(self) -> list[Entry]:
+        return [self.ours, *(e for rival in self.rivals for e in (rival.entry, rival.bridge) if e)]
 
 
 @dataclass
@@ -60,79 +74,80 @@ class Race:
     device: str
     threads: int
     rounds: int
-    mmcv: Interpreter
+    patience: float
+    """Seconds, after which a contender that has not answered has failed."""
+    places: dict[str, Interpreter]
 
-    def _upstream(self, workload: Workload, arguments: Arguments) -> Tensor | None:
-        if not any(isinstance(t, Tensor) and t.requires_grad for t in tree_leaves(arguments)):
-            return None
-        with torch.no_grad():
-            output = tree_leaves(workload.ours()(*contender.place(arguments, self.device)))[0]
-        return torch.empty_like(output, device="cpu").uniform_(0.5, 1.5)
-
-    def _time_here(self, call: contender.Call, threads: int, repeats: int) -> float:
-        torch.set_num_threads(threads)
-        seconds = meters.seconds(call, self.device, repeats)
-        torch.set_num_threads(self.threads)
-        return seconds
-
-    def _enter(
-        self,
-        workload: Workload,
-        index: int,
-        arguments: Arguments,
-        upstream: Tensor | None,
-        ours: Sequence[Tensor],
-    ) -> tuple[PeerResult, Clock | None]:
-        peer = workload.peers[index]
-        place = self.mmcv if peer.needs_mmcv else Here()
-        step = peer.cpu_slice if self.device == "cpu" else 1
-        if step > 1:
-            arguments = (arguments[0][::step].contiguous(), *arguments[1:])
-            ours = contender.bind(workload.ours(), arguments, None)()
+    def attempt(self, entry: Entry, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call in the entry's interpreter. On an error, note it in the entry and return None."""
+        place = self.places[entry.place]
         try:
-            trial = place.call(
-                contender.prepare_peer, workload.name, index, arguments, upstream, self.device, self.threads
-            )
-            excused = workload.check(arguments, ours, trial.results) if peer.same_work else 0
+            return place.call(function, *arguments, timeout=self.patience)
         except ImportError as error:
-            return PeerResult(peer, absence=str(error)), None
-        except Disagreement as error:
-            return PeerResult(peer, failure=f"results disagree: {error}"), None
+            entry.seconds, entry.absence = None, str(error)
+        except TimeoutError as error:
+            entry.seconds, entry.failure = None, error
         except RuntimeError as error:
-            return PeerResult(peer, failure=str(error)), None
-        clock = Clock(
-            partial(place.call, contender.time_peer, peer.name, self.device), trial.seconds, trial.seconds
+            entry.seconds, entry.failure = None, error
+            try:  # After a kernel's fault, CUDA refuses all further work of the process.
+                place.call(meters.seconds, int, self.device, timeout=self.patience)
+            except (RuntimeError, TimeoutError):
+                place.close()
+        return None
+
+    def enter(self, entry: Entry, function: Callable[..., Trial], *arguments: Any) -> Trial | None:
+        if trial := self.attempt(entry, function, *arguments, self.device, self.threads):
+            entry.seconds, entry.spent, entry.extra_bytes = trial.seconds, trial.seconds, trial.extra_bytes
+        return trial
+
+    def take_turns(self, entries: Sequence[Entry], allowance: float) -> None:
+        """An entry takes no more turns once it has run for `allowance` seconds."""
+        for entry in [*entries] * self.rounds:
+            if entry.seconds is not None and entry.spent < allowance:
+                best, repeats = entry.seconds, max(1, int(SHORTEST_TURN / entry.seconds))
+                if seconds := self.attempt(
+                    entry, contender.time, entry.key, self.device, entry.threads, repeats
+                ):
+                    entry.seconds, entry.spent = min(best, seconds), entry.spent + seconds * repeats
+        for entry in entries:
+            if entry.seconds is not None:
+                self.attempt(entry, contender.release)
+
+    def _challenge(
+        self, workload: Workload, index: int, place: str, arguments: Arguments, ours: Trial
+    ) -> Entry:
+        peer, bridged, expected = workload.peers[index], place == "bridge", ours.results
+        entry = Entry(place, peer.name, self.threads)
+        if (step := peer.slice_on(self.device)) > 1:
+            arguments = (arguments[0][::step].contiguous(), *arguments[1:])
+            expected = contender.bind(workload.ours(), arguments, None)()
+        trial = self.enter(
+            entry, contender.enter_peer, workload.name, index, bridged, (arguments, ours.upstream)
         )
-        return PeerResult(peer, extra_bytes=trial.extra_bytes, excused=excused), clock
+        if trial and workload.compares(peer, bridged):
+            try:
+                entry.excused = workload.check(arguments, expected, trial.results)
+            except Exception as error:  # Results of the wrong number or kind trip the check itself.
+                entry.failure = Disagreement(f"results disagree: {error}")
+        return entry
 
     def run(self, workload: Workload, with_peers: bool = True) -> Result:
         torch.manual_seed(0)
-        torch.set_num_threads(self.threads)
-        torch.backends.cudnn.allow_tf32 = False  # The peers multiply in full float32.
         arguments = workload.make()
-        upstream = self._upstream(workload, arguments)
-        placed, placed_upstream = contender.place((arguments, upstream), self.device)
-        call = contender.bind(workload.ours(), placed, placed_upstream)
-        trial = contender.try_out(call, self.device)
-        results = [result.cpu() for result in trial.results]
-        chosen = [i for i, peer in enumerate(workload.peers) if with_peers and self.device in peer.devices]
-        peers = [
-            self._enter(workload, i, contender.place(arguments, "cpu"), upstream, results) for i in chosen
-        ]
-
-        ours = Clock(partial(self._time_here, call, self.threads), trial.seconds)
-        floor = Clock(partial(self._time_here, partial(workload.floor, placed, trial.results), self.threads))
-        alone = Clock(partial(self._time_here, call, 1)) if self.device == "cpu" else None
-        for contestant in [ours, *(clock for _, clock in peers), alone, floor] * self.rounds:
-            if contestant:
-                contestant.take_turn()
-
-        for entry, clock in peers:
-            if clock:
-                entry.seconds = clock.best * (entry.peer.cpu_slice if self.device == "cpu" else 1)
-                (self.mmcv if entry.peer.needs_mmcv else Here()).call(contender.release_peers)
-        moved = sum(t.nbytes for t in tree_leaves((arguments, upstream, results)) if isinstance(t, Tensor))
-        one_thread = alone.best if alone else None
-        return Result(
-            workload, ours.best, one_thread, floor.best, trial.extra_bytes, moved, [p for p, _ in peers]
-        )
+        entry = partial(Entry, "ours")
+        ours, floor = entry(contender.OURS, self.threads), entry(contender.FLOOR, self.threads)
+        result = Result(workload, ours, floor, entry(contender.OURS, 1))
+        trial = self.enter(ours, contender.enter_ours, workload.name, arguments)
+        if trial is None:
+            ours.absence, ours.failure = None, ours.failure or ImportError(ours.absence)
+            return result
+        floor.seconds, result.one_thread.seconds = math.inf, math.inf if self.device == "cpu" else None
+        moved = tree_leaves((arguments, trial.upstream, trial.results))
+        result.moved_bytes = sum(t.nbytes for t in moved if isinstance(t, Tensor))
+        for index, peer in enumerate(workload.peers):
+            if with_peers and self.device in peer.devices:
+                places = ["mmcv", "bridge"][: 1 + peer.same_work] if peer.needs_mmcv else ["others"]
+                entries = [self._challenge(workload, index, place, arguments, trial) for place in places]
+                result.rivals.append(Rival(peer, *entries))
+        self.take_turns([*result.entries(), result.one_thread, floor], allowance=3)
+        return result

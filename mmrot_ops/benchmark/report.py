@@ -10,17 +10,14 @@ from pathlib import Path
 import torch
 
 from .. import __version__
+from ..files import written_whole
 from ..ops import _native
-from .race import PeerResult, Result
+from .race import Entry, Result, Rival
 
 
 def number(value: float) -> str:
     """Three significant digits, or all before the point."""
     return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
-
-
-def milliseconds(seconds: float | None) -> str:
-    return "" if seconds is None else number(1000 * seconds)
 
 
 def megabytes(count: float | None) -> str:
@@ -52,68 +49,94 @@ def _verdict(target: str, met: bool) -> str:
     return f"{target}: {'met' if met else '**missed**'}"
 
 
-def _own_targets(result: Result, times: dict[str, float]) -> list[str]:
+def _own_targets(result: Result, times: dict[str, float | None]) -> list[str]:
     verdicts = []
-    limit, at_most = result.workload.memory_limit, result.workload.at_most
-    if limit and result.extra_bytes is not None:
-        verdicts.append(_verdict(f"under {megabytes(limit)} MB", result.extra_bytes < limit))
-    if at_most and at_most[1] in times:
-        growth = result.seconds / times[at_most[1]]
+    ours, limit, at_most = result.ours, result.workload.memory_limit, result.workload.at_most
+    if limit and ours.extra_bytes is not None:
+        verdicts.append(_verdict(f"under {megabytes(limit)} MB", ours.extra_bytes < limit))
+    if at_most and ours.seconds and (other := times.get(at_most[1])):
+        growth = ours.seconds / other
         verdicts.append(
             _verdict(f"{number(growth)}× `{at_most[1]}`, at most {at_most[0]:g}×", growth <= at_most[0])
         )
     return verdicts
 
 
-def _peer_cells(result: Result, entry: PeerResult, device: str) -> list[str]:
-    """The peer, its time, its memory, the ratio and the verdict."""
-    peer = entry.peer
-    if entry.seconds is None:
-        return [peer.name, "", "", "", "**failed**"]
-    ratio, target = entry.seconds / result.seconds, peer.target(device)
-    sliced = device == "cpu" and peer.cpu_slice > 1
-    notes = [f"timed on 1/{peer.cpu_slice}"] * sliced + [f"{entry.excused:,} excused"] * bool(entry.excused)
+def time(entry: Entry | None, step: int = 1, per_second: int = 1000) -> str:
+    if entry is None or entry.seconds is None:
+        return "**failed**" if entry and entry.failure else ""
+    return (
+        "≈ " * (step > 1)
+        + number(per_second * entry.seconds * step)
+        + ", **disagrees**" * bool(entry.failure)
+    )
+
+
+def _ratio(result: Result, rival: Rival, device: str) -> float | None:
+    theirs, ours = rival.entry.counted, result.ours.seconds
+    return theirs * rival.peer.slice_on(device) / ours if theirs and ours else None
+
+
+def _label(rival: Rival, device: str) -> str:
+    step, entry = rival.peer.slice_on(device), rival.entry
+    notes = [f"timed on 1/{step}"] * (step > 1) + [f"{entry.excused:,} excused"] * bool(entry.excused)
+    return rival.peer.name + (" (absent)" if entry.absence else f" ({', '.join(notes)})" if notes else "")
+
+
+def _rival_cells(result: Result, rival: Rival, device: str) -> list[str]:
+    theirs, bridge = rival.entry.counted, rival.bridge and rival.bridge.counted
+    step, target, ratio = (
+        rival.peer.slice_on(device),
+        rival.peer.target(device),
+        _ratio(result, rival, device),
+    )
     wanted = "" if target is None else f"{target:g}×" if target >= 1 else f"within {1 / target:g}×"
     return [
-        f"{peer.name} ({', '.join(notes)})" if notes else peer.name,
-        "≈ " * sliced + milliseconds(entry.seconds),
-        "" if sliced else megabytes(entry.extra_bytes),
-        f"**{'≈ ' * sliced}{number(ratio)}×**",
-        "" if target is None else _verdict(wanted, ratio >= target),
+        _label(rival, device),
+        time(rival.entry, step),
+        megabytes(rival.entry.extra_bytes) if theirs and step == 1 else "",
+        f"**{'≈ ' * (step > 1)}{number(ratio)}×**" if ratio else "",
+        time(rival.bridge, step),
+        f"**{number(theirs / bridge)}×**" if theirs and bridge else "",
+        _verdict(wanted, ratio >= target) if ratio and target else "",
     ]
 
 
 def rows(result: Result, earlier: Iterable[Result], device: str) -> list[list[str]]:
-    """A row for each peer that is present. Our own figures stand in the first."""
+    """A row for each peer that is present, or that ran on the bridge. Our own figures stand in the first."""
+    seconds = result.ours.seconds
     own = [
         f"{result.workload.title} (`{result.workload.name}`)",
-        milliseconds(result.seconds),
-        number(result.moved_bytes / result.seconds / 1e9)
-        if device == "cuda"
-        else milliseconds(result.one_thread_seconds),
-        milliseconds(result.floor_seconds),
-        megabytes(result.extra_bytes),
+        time(result.ours),
+        number(result.moved_bytes / seconds / 1e9)
+        if seconds and device == "cuda"
+        else time(result.one_thread),
+        time(result.floor),
+        megabytes(result.ours.extra_bytes),
     ]
-    peers = [_peer_cells(result, entry, device) for entry in result.peers if not entry.absence] or [[""] * 5]
-    verdicts = _own_targets(result, {other.workload.name: other.seconds for other in earlier})
+    present = [r for r in result.rivals if not r.entry.absence or (r.bridge and not r.bridge.absence)]
+    peers = [_rival_cells(result, rival, device) for rival in present] or [[""] * 7]
+    verdicts = _own_targets(result, {other.workload.name: other.ours.seconds for other in earlier})
     peers[0][-1] = "; ".join(filter(None, [peers[0][-1], *verdicts]))
     return [(own if i == 0 else [""] * len(own)) + cells for i, cells in enumerate(peers)]
 
 
 def heading(device: str) -> list[str]:
     second = "GB/s" if device == "cuda" else "1 thread, ms"
-    return [
-        "workload",
-        "ours, ms",
-        second,
-        "floor, ms",
-        "extra MB",
-        "peer",
-        "peer, ms",
-        "peer's MB",
-        "ratio",
-        "target",
-    ]
+    own = ["workload", "ours, ms", second, "floor, ms", "extra MB"]
+    return [*own, "peer", "peer, ms", "peer's MB", "ratio", "bridge, ms", "bridge's ratio", "target"]
+
+
+def notes(entries: Sequence[tuple[str, Entry]]) -> str:
+    """Why figures are missing. Each entry comes with the name of its workload."""
+
+    def who(entry: Entry) -> str:
+        return entry.key + " on the bridge" * (entry.place == "bridge" and "bridge" not in entry.key)
+
+    lines = sorted({f"- Left out: {who(e)} ({e.absence})." for _, e in entries if e.absence})
+    return "\n".join(
+        lines + [f"- Failed: {who(e)} on `{name}` ({e.reason})." for name, e in entries if e.failure]
+    )
 
 
 def tables(results: Sequence[Result], device: str) -> str:
@@ -127,27 +150,17 @@ def tables(results: Sequence[Result], device: str) -> str:
     parts = [
         f"### {title}\n\n{markdown_table([heading(device), *body])}" for title, body in groups.items() if body
     ]
-    entries = [(result.workload.name, entry) for result in results for entry in result.peers]
-    notes = sorted({f"- Left out: {e.peer.name} ({e.absence})." for _, e in entries if e.absence})
-    notes += [
-        f"- Failed: {e.peer.name} on `{name}` ({e.failure.strip().splitlines()[-1]})."
-        for name, e in entries
-        if e.failure
-    ]
-    return "\n\n".join([*parts, "\n".join(notes)]).strip()
+    entries = [(result.workload.name, entry) for result in results for entry in result.entries()]
+    return "\n\n".join([*parts, notes(entries)]).strip()
 
 
 def chart(results: Sequence[Result], device: str, caption: str, path: Path) -> bool:
     """Draw each ratio that has a target above 1. Return whether there was any."""
     bars = [
-        (
-            f"{result.workload.title}\nagainst {_peer_cells(result, entry, device)[0]}",
-            entry.seconds / result.seconds,
-            target,
-        )
+        (f"{result.workload.title}\nagainst {_label(rival, device)}", ratio, target)
         for result in results
-        for entry in result.peers
-        if entry.seconds and (target := entry.peer.target(device)) and target > 1
+        for rival in result.rivals
+        if (ratio := _ratio(result, rival, device)) and (target := rival.peer.target(device)) and target > 1
     ]
     if not bars:
         return False
@@ -183,4 +196,5 @@ def write_section(page: Path, name: str, text: str) -> None:
     before, _, rest = (page.read_text(encoding="utf-8") if page.exists() else "").partition(begin)
     after = rest.partition(end)[2] or "\n"
     page.parent.mkdir(parents=True, exist_ok=True)
-    page.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}", encoding="utf-8")
+    with written_whole(page) as path:
+        path.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}", encoding="utf-8")

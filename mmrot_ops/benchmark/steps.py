@@ -4,34 +4,33 @@ Each way has a process of its own, all of one interpreter, so that they share on
 """
 
 import math
-import sys
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from .. import bridge
-from . import inputs, meters, peers
-from .interpreter import Interpreter
-from .report import number
+from . import contender, inputs, peers
+from .agreement import Disagreement
+from .race import Entry, Race
+from .report import number, time
 
 SHIPPED = Path(__file__).resolve().parents[1] / "configs"
-WAYS = ("stock on mmcv", "stock on the bridge", "our config")
-JOBS = ("training step", "prediction")
+# The name of its interpreter -> the way.
+WAYS = {"mmcv": "stock on mmcv", "bridge": "stock on the bridge", "our config": "our config"}
+TRAINING, PREDICTION, AMP = "training step", "prediction", "training step, AMP"
 HEADING = [
     "detector",
     "job",
-    *(f"{way}, s" for way in WAYS),
+    *(f"{way}, s" for way in WAYS.values()),
     "speed-up, bridge",
     "speed-up, ours",
     "in our ops",
 ]
-DISAGREE = "**losses disagree**"
-ALLOWANCE = 30  # seconds of timing, after which a way takes no more turns
 
 
 @dataclass(frozen=True)
@@ -58,21 +57,23 @@ DETECTORS = {
 class Scene:
     size: int
     objects: int
-    device: str
-    threads: int
 
 
-_jobs: dict[str, Callable[[], Any]] = {}
-
-
-def _build(detector: Detector, way: str, scene: Scene) -> Any:
+@lru_cache(maxsize=1)
+def _model(name: str, way: str, scene: Scene, device: str) -> Any:
+    warnings.simplefilter("ignore", UserWarning)  # mmdet's deprecations would bury the table
+    peers.choose_kernels(bridged=way != "mmcv")
+    peers.admit_mmrotate()
     import mmrotate
     from mmengine.config import Config
+    from mmengine.logging import MMLogger
     from mmengine.registry import MODELS, init_default_scope
 
+    MMLogger.get_instance("benchmark", log_level="ERROR")
+    detector = DETECTORS[name]
     ours = SHIPPED / (detector.ours or detector.stock)
     stock = Path(mmrotate.__path__[0], ".mim/configs", detector.stock)
-    cfg = Config.fromfile(ours if way == WAYS[2] else stock)
+    cfg = Config.fromfile(ours if way == "our config" else stock)
     cfg.model.backbone.init_cfg = None
     # Random weights find nothing. These settings give NMS the work of a crowded image all the same.
     if "roi_head" not in cfg.model:
@@ -87,7 +88,7 @@ def _build(detector: Detector, way: str, scene: Scene) -> Any:
         from ..inference.detector import use_channels_last
 
         use_channels_last(model)
-    return model.to(scene.device)
+    return model.to(device)
 
 
 def _batch(scene: Scene) -> dict[str, Any]:
@@ -103,104 +104,74 @@ def _batch(scene: Scene) -> dict[str, Any]:
     return dict(inputs=[torch.randint(256, (3, *shape), dtype=torch.uint8)], data_samples=[sample])
 
 
-def prepare(name: str, way: str, scene: Scene) -> None:
-    warnings.simplefilter("ignore", UserWarning)  # mmdet's deprecations would bury the table
-    peers.admit_mmrotate()
-    if way != WAYS[0]:  # At the front, the bridge wins over a compiled mmcv.
-        sys.meta_path.insert(0, bridge.ExtFinder)  # type: ignore[arg-type]
-    from mmengine.logging import MMLogger
-    from mmengine.optim import OptimWrapper
+def warm_up(name: str, way: str, scene: Scene, device: str) -> None:
+    _model(name, way, scene, device)
 
-    MMLogger.get_instance("benchmark", log_level="ERROR")
-    torch.set_num_threads(scene.threads)
-    model = _build(DETECTORS[name], way, scene)
+
+def enter(name: str, way: str, job: str, scene: Scene, device: str, threads: int) -> contender.Trial:
+    """Its result is the loss, or the detections' scores."""
+    from mmengine.optim import AmpOptimWrapper, OptimWrapper
+
+    model, batch = _model(name, way, scene, device).train(job != PREDICTION), _batch(scene)
     # At a rate of zero every step does the same work.
-    optimizer = OptimWrapper(torch.optim.SGD(model.parameters(), lr=0, momentum=0.9, weight_decay=1e-4))
-    _jobs[JOBS[0]] = lambda: float(model.train().train_step(_batch(scene), optimizer)["loss"].detach())
-    _jobs[JOBS[1]] = torch.no_grad()(lambda: len(model.eval().test_step(_batch(scene))[0].pred_instances))
+    sgd = torch.optim.SGD(model.parameters(), lr=0, momentum=0.9, weight_decay=1e-4)
+    # A loss scale that is still too large would leave out the optimizer's step.
+    optimizer = AmpOptimWrapper(optimizer=sgd, loss_scale=1.0) if job == AMP else OptimWrapper(sgd)
+
+    def step() -> list[Tensor]:
+        torch.manual_seed(0)  # for the samplers
+        if job != PREDICTION:
+            return [model.train_step(batch, optimizer)["loss"]]
+        with torch.no_grad():
+            return [model.test_step(batch)[0].pred_instances.scores]
+
+    return contender.enter(WAYS[way], step, device, threads)
 
 
-def time_job(job: str, device: str) -> tuple[float, float]:
-    """Seconds, and the loss or the number of detections."""
-    outcomes = []
-    return meters.seconds(lambda: outcomes.append(_jobs[job]()), device), outcomes[0]
-
-
-def share_in_our_ops(job: str, device: str) -> float:
+def share_in_our_ops(key: str, threads: int) -> float:
     """What an op calls counts as its own, the matrix products of a deformable convolution too."""
 
     def within_ours(event: Any) -> bool:
         return event is not None and (event.name.startswith("mmrot_ops::") or within_ours(event.cpu_parent))
 
     with torch.profiler.profile() as profile:
-        seconds = meters.seconds(_jobs[job], device)
-    outermost = [
-        event for event in profile.events() if within_ours(event) and not within_ours(event.cpu_parent)
+        seconds = contender.time(key, "cpu", threads, 1)
+    outermost = [e for e in profile.events() if within_ours(e) and not within_ours(e.cpu_parent)]
+    return sum(event.cpu_time_total for event in outermost) / 1e6 / seconds
+
+
+def _cells(entries: list[Entry], patience: float) -> list[str]:
+    """The three times and the two speed-ups. A step that was given up on gives a bound."""
+
+    def cell(entry: Entry) -> str:
+        if isinstance(entry.failure, TimeoutError):
+            return f"> {patience:g}"
+        return time(entry, per_second=1) or "absent"
+
+    late = isinstance(entries[0].failure, TimeoutError)
+    stock = patience if late else entries[0].seconds
+    ratios = [
+        f"**{'> ' * late}{number(stock / e.counted)}×**" if stock and e.counted else "" for e in entries[1:]
     ]
-    return (
-        sum(e.device_time_total if device == "cuda" else e.cpu_time_total for e in outermost) / 1e6 / seconds
-    )
+    return [*map(cell, entries), *ratios]
 
 
-def _cells(best: dict[str, float], patience: float) -> list[str]:
-    """The three times and the two speed-ups."""
-    cells = [
-        "absent" if w not in best else f"> {patience:g}" if best[w] == math.inf else number(best[w])
-        for w in WAYS
+def compare(name: str, job: str, scene: Scene, race: Race) -> tuple[list[str], list[Entry]]:
+    """A row of the table, and the entries behind it."""
+    entries = [Entry(way, title, race.threads) for way, title in WAYS.items()]
+    building = replace(race, patience=race.patience + 300)  # Imports and weights are no part of a step.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda e: building.attempt(e, warm_up, name, e.place, scene, race.device), entries))
+    trials = [
+        None if e.absence or e.failure else race.enter(e, enter, name, e.place, job, scene) for e in entries
     ]
-    for way in WAYS[1:]:
-        if WAYS[0] not in best or best[way] == math.inf:
-            cells.append("")
-        else:
-            cells.append(
-                f"**{'> ' * (best[WAYS[0]] == math.inf)}{number(min(best[WAYS[0]], patience) / best[way])}×**"
-            )
-    return cells
-
-
-def _race(
-    job: str, processes: dict[str, Interpreter], scene: Scene, rounds: int, patience: float
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Each way's best time, which is infinite if its process had to be ended, and its first outcome."""
-    times: dict[str, list[float]] = {way: [] for way in processes}
-    outcomes: dict[str, float] = {}
-    for way in [*processes] * rounds:
-        if sum(times[way]) < ALLOWANCE:
-            try:
-                seconds, outcome = processes[way].call(time_job, job, scene.device, timeout=patience)
-                outcomes.setdefault(way, outcome)
-                times[way].append(seconds)
-            except TimeoutError:
-                times[way] = [math.inf]
-    return {way: min(seconds) for way, seconds in times.items()}, outcomes
-
-
-def compare(
-    name: str, scene: Scene, start: Callable[[], Interpreter], rounds: int, patience: float
-) -> list[list[str]]:
-    """One row of the table for each job."""
-    rows = []
-    with ExitStack() as stack:
-        processes = {way: stack.enter_context(closing(start())) for way in WAYS}
-        try:
-            processes[WAYS[0]].call(peers.require_compiled_mmcv)
-        except ImportError as error:
-            print(f"{name}, {WAYS[0]}: {error}", file=sys.stderr)
-            del processes[WAYS[0]]
-        unready = list(processes)
-        for job in JOBS:
-            for way in unready:
-                processes[way].call(prepare, name, way, scene)
-            best, outcomes = _race(job, processes, scene, rounds, patience)
-            unready = [way for way in best if best[way] == math.inf]
-            cells = _cells(best, patience)
-            losses = [outcomes[way] for way in WAYS[:2] if way in outcomes and job == JOBS[0]]
-            if losses and not math.isclose(losses[0], losses[-1], rel_tol=0.02):
-                cells[-2:] = DISAGREE, ""
-            share = (
-                ""
-                if WAYS[2] in unready
-                else f"{processes[WAYS[2]].call(share_in_our_ops, job, scene.device):.1%}"
-            )
-            rows.append([DETECTORS[name].title, job, *cells, share])
-    return rows
+    if job != PREDICTION and trials[0] and trials[1]:
+        theirs, ours = float(trials[0].results[0]), float(trials[1].results[0])
+        if not math.isclose(theirs, ours, rel_tol=0.02):
+            entries[1].failure = Disagreement(f"its loss is {ours:.4g}, and {theirs:.4g} on mmcv")
+    share = None
+    if trials[2] and race.device == "cpu":  # On a GPU, the profiler would slow all later launches.
+        share = race.attempt(entries[2], share_in_our_ops, entries[2].key, race.threads)
+    race.take_turns(entries, allowance=30)
+    cells = [*_cells(entries, race.patience), "" if share is None else f"{share:.1%}"]
+    return [DETECTORS[name].title, job, *cells], entries

@@ -24,7 +24,7 @@ class Peer:
     cuda_target: float | None = None
     devices: tuple[str, ...] = ("cpu", "cuda")
     needs_mmcv: bool = False
-    """It runs in the interpreter that has the compiled mmcv."""
+    """It runs in the peer's interpreter: on the compiled mmcv, and once more on our bridge."""
     same_work: bool = True
     """False for a yardstick, whose results are not ours."""
     compiles: bool = False
@@ -34,6 +34,9 @@ class Peer:
 
     def target(self, device: str) -> float | None:
         return self.cuda_target if device == "cuda" else self.cpu_target
+
+    def slice_on(self, device: str) -> int:
+        return self.cpu_slice if device == "cpu" else 1
 
 
 def write_results(arguments: Arguments, results: Sequence[Tensor]) -> list[Tensor]:
@@ -63,3 +66,9 @@ class Workload:
     """In bytes."""
     at_most: tuple[float, str] | None = None
     """A multiple of our time on another workload."""
+    amp: bool = False
+    """It runs under autocast, in float16."""
+
+    def compares(self, peer: Peer, bridged: bool) -> bool:
+        """Under AMP mmcv computes even coordinates in float16, so its results are no standard."""
+        return peer.same_work and (bridged or not self.amp)
