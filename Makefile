@@ -41,8 +41,8 @@ benchmark: build
 	$(BIN)/python tools/benchmark.py --out docs --peer $(PEER) --steps --rounds 2 --patience 60
 
 gpu-stage: $(VENV)/.installed
-	$(BIN)/python -m tests.mmcv_cuda stage build/peer
+	$(BIN)/python tools/gpu_stage.py $(ARGS)
 
 # Uses no venv and no network, so that it runs on a borrowed machine.
 gpu-check:
-	$(PYTHON) -m tests.gpu_check $(ARGS)
+	$(PYTHON) tools/gpu_check.py $(ARGS)
