@@ -116,5 +116,11 @@ def test_no_layer_without_a_place_on_the_earth(tmp_path, monkeypatch):
 
     place(tmp_path / "a.png", ".pgw", None)
     wrong = write_tiff(tmp_path / "b.tif", PIXELS, crs="EPSG:4326", transform=NORTH_UP)
-    for path, cause in [(tmp_path / "a.png", "names no coordinate system"), (wrong, "lie outside")]:
+    (tmp_path / "a.tfw").write_text("0.5 0 0")
+    causes = {
+        tmp_path / "a.png": "no coordinate system",
+        wrong: "lie outside",
+        tmp_path / "a.tif": "six numbers",
+    }
+    for path, cause in causes.items():
         assert module.geojson(open_image(path), FOUND) is None and cause in said.pop()

@@ -38,6 +38,8 @@ def longitudes_and_latitudes(path: Path, points: np.ndarray) -> np.ndarray | Non
         (control_points, control_crs), affine = dataset.gcps, dataset.transform
         placement, crs = (control_points, control_crs) if affine.is_identity else (affine, dataset.crs)
         if not placement:
+            if ".wld" in beside:
+                raise Unplaced(f"{path}: {beside['.wld'].name} must hold six numbers, one a line, in ASCII")
             if dataset.tags(ns="RPC"):
                 raise Unplaced(f"{path}: has only a sensor model (RPC); orthorectify it with `gdalwarp -rpc`")
             return None
