@@ -6,6 +6,13 @@
 
 #include "common/tensor.h"
 
+// Lets a kernel index its arguments without copying them to local memory. Pascal lacks it.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define GRID_CONSTANT const
+#else
+#define GRID_CONSTANT const __grid_constant__
+#endif
+
 namespace mmrot {
 
 constexpr int kWarp = 32;
@@ -30,12 +37,19 @@ __device__ inline StridedRange thread_tasks(int64_t count) {
   return {int64_t(blockIdx.x) * blockDim.x + threadIdx.x, count, int64_t(gridDim.x) * blockDim.x};
 }
 
-// Every lane gets the sum.
-template <class T>
+// Every lane gets the sum over its run of kLanes.
+template <int kLanes = kWarp, class T>
 __device__ T warp_sum(T value) {
-  for (int step = kWarp / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  for (int step = kLanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
   return value;
 }
+
+// Numbers that one instruction loads or stores.
+template <class S, int N = 16 / sizeof(S)>
+struct alignas(N * sizeof(S)) Packet {
+  static constexpr int kSize = N;
+  S at[N];
+};
 
 // Runs a one-dimensional grid on the current stream of `like`'s device. An empty grid does nothing.
 template <class... Params, class... Args>

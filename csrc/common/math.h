@@ -21,6 +21,13 @@
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
+// For loops with a large body, which nvcc would copy four times.
+#ifdef __CUDA_ARCH__
+#define KEEP_LOOP _Pragma("unroll 1")
+#else
+#define KEEP_LOOP
+#endif
+
 namespace mmrot {
 
 // If either is NaN the result is `b`, as in x86's instructions, so each compiles to just one.
@@ -44,10 +51,23 @@ HOST_DEVICE V magnitude(V x) {
   return greater(x, -x);
 }
 
+// Not x - x: if x is a product, a fused multiply-subtract leaves its rounding error.
 template <class V>
 HOST_DEVICE auto is_finite(V x) {
-  return x - x == V{};
+  return x * V{} == V{};
 }
+
+// Kahan's sum, whose error does not grow with the number of terms.
+template <class V>
+struct CompensatedSum {
+  V sum{}, excess{};
+  HOST_DEVICE void operator+=(V term) {
+    const V corrected = term - excess, next = sum + corrected;
+    excess = (next - sum) - corrected;
+    sum = next;
+  }
+  HOST_DEVICE operator V() const { return sum; }
+};
 
 HOST_DEVICE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 

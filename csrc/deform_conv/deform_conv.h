@@ -8,6 +8,7 @@ namespace mmrot {
 
 template <class T>
 struct PlaceKernel {
+  static constexpr bool kManySamples = false;
   // The fields of `geometry`, each as (y, x).
   int kernel[2], stride[2], padding[2], dilation[2], output[2];
   int64_t first;   // output pixel, counted through the batch
@@ -42,12 +43,11 @@ struct PlaceKernel {
       double box_stride, Shape geometry, int64_t first, int64_t count
 #define COLUMN_ARGUMENTS input, offset, mask, boxes, box_stride, geometry, first, count
 
-template <class B, class T>
+template <class T>
 class ColumnSampling : public Sampling<T> {
  public:
   ColumnSampling(COLUMN_PARAMETERS) {
     STD_TORCH_CHECK(geometry.size() == 10, "geometry must have ten numbers");
-    PlaceKernel<T> place{};
     int* fields[] = {place.kernel, place.stride, place.padding, place.dilation, place.output};
     for (int i = 0; i < 10; ++i) {
       STD_TORCH_CHECK(
@@ -68,18 +68,18 @@ class ColumnSampling : public Sampling<T> {
     offset_.emplace(offset, "offset", std::initializer_list<int64_t>{count, this->groups, this->cells(), 2},
                     input);
     mask_.emplace(mask, "mask", std::initializer_list<int64_t>{count, this->groups, this->cells()}, input);
-    this->offset = offset_->data();
+    this->offset = {offset_->data()};
     this->mask = mask_->data();
-    const MaybeDense<T> dense_boxes(boxes, "boxes", {count, 5}, input);
+    boxes_.emplace(boxes, "boxes", std::initializer_list<int64_t>{count, 5}, input);
     place.first = first;
-    place.boxes = dense_boxes.data();
+    place.boxes = boxes_->data();
     place.box_stride = box_stride;
-    patches_ = place_patches<B>(input, *this, place);
   }
 
+  PlaceKernel<T> place{};
+
  private:
-  Tensor patches_;
-  std::optional<MaybeDense<T>> offset_, mask_;
+  std::optional<MaybeDense<T>> offset_, mask_, boxes_;
 };
 
 // (1, channels, pixels, kernel taps), channels-last.
@@ -88,9 +88,9 @@ Tensor conv_columns(COLUMN_PARAMETERS) {
   const Features map(input);
   return dispatch_sums(input, [&](auto sum) {
     using T = decltype(sum);
-    const ColumnSampling<B, T> sampling(COLUMN_ARGUMENTS);
+    const ColumnSampling<T> sampling(COLUMN_ARGUMENTS);
     const Features columns(input, input.scalar_type(), {1, input.size(1), count, sampling.cells()}, true);
-    B::template gather<T>(sampling, {map}, columns);
+    B::template gather<T>(sampling, sampling.place, {map}, columns);
     return columns.tensor();
   });
 }
@@ -103,7 +103,7 @@ void conv_columns_backward(Tensor gradient, std::optional<Tensor> grad_input,
   const Features map(input), columns(gradient);
   dispatch_sums(input, [&](auto sum) {
     using T = decltype(sum);
-    const ColumnSampling<B, T> sampling(COLUMN_ARGUMENTS);
+    const ColumnSampling<T> sampling(COLUMN_ARGUMENTS);
     check_shape(gradient, "the gradient", {1, input.size(1), count, sampling.cells()});
     check_same_device(gradient, "the gradient", input);
     STD_TORCH_CHECK(gradient.scalar_type() == input.scalar_type(), "the gradient has the wrong dtype");
@@ -119,12 +119,12 @@ void conv_columns_backward(Tensor gradient, std::optional<Tensor> grad_input,
           sums.shape() == map.shape() && sums.planes().dtype == dtype_of<T> &&
               sums.planes().data == grad_input->data_ptr(),
           "grad_input must be dense, of the input's shape, and float32 or float64 like the offsets");
-      B::template scatter<T>(sampling, columns, {sums}, Write::kAdd, deterministic);
+      B::template scatter<T>(sampling, sampling.place, columns, {sums}, Write::kAdd, deterministic);
     }
     if (grad_offset || grad_mask) {
-      B::template slopes<T>(sampling, {map}, columns,
-                            {output(grad_offset, {count, sampling.groups, sampling.cells(), 2}),
-                             output(grad_mask, {count, sampling.groups, sampling.cells()})});
+      B::template field_gradients<T>(sampling, sampling.place, {map}, columns,
+                                     {output(grad_offset, {count, sampling.groups, sampling.cells(), 2}),
+                                      output(grad_mask, {count, sampling.groups, sampling.cells()})});
     }
   });
 }

@@ -7,13 +7,15 @@ namespace mmrot {
 
 template <class T>
 struct PlaceRefinedBox {
-  const T* boxes;
+  static constexpr bool kManySamples = false;
+  Coordinates<T> boxes;
   T scale;
   int pixels;
   bool corners, y_first;
 
   HOST_DEVICE Patch<T> operator()(int64_t index) const {
-    const T* box = boxes + 5 * index;
+    const int64_t row = 5 * index;
+    const T box[] = {boxes[row], boxes[row + 1], boxes[row + 2], boxes[row + 3], boxes[row + 4]};
     Patch<T> patch{};
     patch.image = int(index) / pixels;
     if (!(is_finite(box[0]) && is_finite(box[1]) && is_finite(box[2]) && is_finite(box[3]) &&
@@ -21,7 +23,7 @@ struct PlaceRefinedBox {
       patch.centre = {-2, -2};  // off the map
       return patch;
     }
-    patch.centre = {box[y_first] * scale, box[!y_first] * scale};
+    patch.centre = (y_first ? Offset<T>{box[1], box[0]} : Offset<T>{box[0], box[1]}) * scale;
     if (corners) {
       // The corners are the 2 × 2 samples of a cell twice the box's size.
       patch.orient(2 * box[2] * scale, 2 * box[3] * scale, box[4]);
@@ -42,14 +44,12 @@ Tensor feature_align(Tensor features, Tensor boxes, double scale, bool corners, 
     Sampling<T> sampling;
     sampling.count = from.planes().positions();
     sampling.refine = true;
-    const Dense<T> dense(boxes, "boxes", {sampling.count, 5}, features);
-    const Tensor patches = place_patches<B>(
-        features, sampling,
-        PlaceRefinedBox<T>{dense.data(), T(scale), from.planes().pixels(), corners, y_first});
-    if (kBackward) {
-      B::scatter(sampling, from, {to}, Write::kReplace, deterministic);
+    const CoordinateTensor<T> dense(boxes, "boxes", {sampling.count, 5}, features);
+    const PlaceRefinedBox<T> place{dense.view(), T(scale), from.planes().pixels(), corners, y_first};
+    if constexpr (kBackward) {
+      B::scatter(sampling, place, from, {to}, Write::kReplace, deterministic);
     } else {
-      B::gather(sampling, {from}, to);
+      B::gather(sampling, place, {from}, to);
     }
   });
   return to.tensor();

@@ -110,11 +110,26 @@ static __global__ void __launch_bounds__(kSettleThreads)
   if (threadIdx.x == 0) *state.kept_count = total;
 }
 
+// Torch's radix sort goes by the bits, which tell NaNs apart and put the negative ones last.
+template <class T>
+__global__ void make_sort_keys(const T* scores, int64_t count, T* keys) {
+  for (int64_t i : thread_tasks(count)) keys[i] = scores[i] == scores[i] ? scores[i] : T(NAN);
+}
+
 // Indices by falling score: NaN first, and ties in input order.
 inline Tensor order_on_device(const Tensor& scores) {
   using torch::stable::detail::from;
   using torch::stable::detail::to;
-  std::array<StableIValue, 4> stack{from(scores), from(/*stable*/ true), from(/*dim*/ int64_t(0)),
+  const Tensor keys = dispatch_coordinates(scores, [&](auto zero) {
+    using T = decltype(zero);
+    constexpr int kThreads = 256;
+    const Dense<T> dense(scores, "scores", {kAny}, scores);
+    const Tensor made = new_empty<T>(scores, {dense.size(0)});
+    launch(make_sort_keys<T>, scores, ceil_div(dense.size(0), kThreads), kThreads, dense.data(),
+           dense.size(0), data_of<T>(made));
+    return made;
+  });
+  std::array<StableIValue, 4> stack{from(keys), from(/*stable*/ true), from(/*dim*/ int64_t(0)),
                                     from(/*descending*/ true)};
   TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::argsort", "stable", stack.data(), TORCH_ABI_VERSION));
   return torch::stable::contiguous(to<Tensor>(stack[0]));

@@ -130,7 +130,7 @@ struct RectangleJob {
   Table points, out;
   template <class Row>
   HOST_DEVICE void operator()(const Row& row) const {
-    row.write(out, smallest_rectangle(row.template read<9>(points)));
+    row.write(out, smallest_rectangle(row.template read<9>(points), !points.wide));
   }
 };
 

@@ -14,30 +14,67 @@ HOST_DEVICE Point<V> folded(Point<V> direction) {
   return choose(turn, Point<V>{size.y / larger, size.x / larger}, Point<V>{size.x / larger, size.y / larger});
 }
 
-// One of its sides lies along an edge of the hull.
+// The points' range along `axis` (x) and across it (y), from `origin` and times the length of `axis`.
 template <class V, int N>
-HOST_DEVICE Polygon<V, 4> smallest_rectangle(const Polygon<V, N>& points) {
-  const Polygon<V, N> hull = convex_hull(keep_if(is_usable(points), points));
-  const Point<V> origin = hull.at[0];
+HOST_DEVICE Extent<V> extent_along(Point<V> axis, Point<V> origin, const Polygon<V, N>& points) {
+  Extent<V> extent{};
+  for (const Point<V>& p : points.at) {
+    const V u = dot(axis, p - origin), v = cross(axis, p - origin);
+    extent = {{lesser(extent.low.x, u), lesser(extent.low.y, v)},
+              {greater(extent.high.x, u), greater(extent.high.y, v)}};
+  }
+  return extent;
+}
+
+// The edge of the hull that a side of the smallest rectangle lies along.
+template <class V, int N>
+HOST_DEVICE Polygon<V, 2> flush_edge(const Polygon<V, N>& points) {
+  const Polygon<V, N> hull = convex_hull(points);
   V least_area = V{} + INFINITY;
-  Point<V> best_axis{V{} + 1, V{}};
-  Extent<V> best{};
+  Polygon<V, 2> best{{hull.at[0], hull.at[0]}};
   for (int k = 0; k < N; ++k) {
     const Point<V> axis = folded(hull.after(k) - hull.at[k]);  // NaN for a repeated corner
-    Extent<V> extent{};
-    for (int i = 1; i < N; ++i) {
-      const V u = dot(axis, hull.at[i] - origin), v = cross(axis, hull.at[i] - origin);
-      extent = {{lesser(extent.low.x, u), lesser(extent.low.y, v)},
-                {greater(extent.high.x, u), greater(extent.high.y, v)}};
-    }
+    const Extent<V> extent = extent_along(axis, hull.at[0], hull);
     const Point<V> size = extent.high - extent.low;
     const V area = size.x * size.y / dot(axis, axis);
     const auto better = area < least_area;
     least_area = better ? area : least_area;
-    best_axis = choose(better, axis, best_axis);
-    best = {choose(better, extent.low, best.low), choose(better, extent.high, best.high)};
+    best = {{choose(better, hull.at[k], best.at[0]), choose(better, hull.after(k), best.at[1])}};
   }
-  const Point<V> along = best_axis * (1 / dot(best_axis, best_axis)), across{-along.y, along.x};
+  return best;
+}
+
+template <class To, class From, int N>
+HOST_DEVICE Polygon<To, N> converted(const Polygon<From, N>& polygon) {
+  Polygon<To, N> result;
+  for (int i = 0; i < N; ++i) result.at[i] = {To(polygon.at[i].x), To(polygon.at[i].y)};
+  return result;
+}
+
+// The search is nine tenths of the work, and most GPUs run float64 at 1/64 rate. It looks only at
+// differences of points, so in float32 it errs by no more than rounding the rectangle's corners does.
+template <class V, int N>
+HOST_DEVICE Polygon<V, 2> flush_edge(const Polygon<V, N>& points, [[maybe_unused]] bool are_float32) {
+  if constexpr (std::is_same_v<V, double>) {
+    const Polygon<float, N> narrow = converted<float>(points);
+    float reach = 0;
+    for (const Point<float>& p : narrow.at) {
+      reach = greater(reach, greater(magnitude(p.x - narrow.at[0].x), magnitude(p.y - narrow.at[0].y)));
+    }
+    // Beyond these an area would overflow or underflow.
+    if (are_float32 && reach > 0x1p-40f && reach < 0x1p60f) return converted<double>(flush_edge(narrow));
+  }
+  return flush_edge(points);
+}
+
+template <class V, int N>
+HOST_DEVICE Polygon<V, 4> smallest_rectangle(const Polygon<V, N>& given, bool are_float32) {
+  const Polygon<V, N> points = keep_if(is_usable(given), given);
+  const Polygon<V, 2> edge = flush_edge(points, are_float32);
+  const Point<V> origin = edge.at[0], end = edge.at[1];
+  const Point<V> axis = choose(coincide(origin, end), Point<V>{V{} + 1, V{}}, folded(end - origin));
+  const Extent<V> best = extent_along(axis, origin, points);
+  const Point<V> along = axis * (1 / dot(axis, axis)), across{-along.y, along.x};
   const auto corner = [&](V u, V v) { return origin + (along * u + across * v); };
   return {{corner(best.high.x, best.low.y), corner(best.low.x, best.low.y), corner(best.low.x, best.high.y),
            corner(best.high.x, best.high.y)}};

@@ -11,11 +11,19 @@ constexpr int kMaxSamplesPerSide = 2048;
 
 template <class T>
 struct PlaceRoi {
-  const T* rois;
+  static constexpr bool kManySamples = true;
+  Coordinates<T> rois;
   const int64_t* levels;
   T scales[kMaxLevels];
   int level_count, images, bin_rows, bin_columns, sampling_ratio;
   bool rotated, aligned, clockwise;
+  // In the backward pass of max pooling each channel has one sample, at the place that its offset gives.
+  bool collapsed;
+
+  HOST_DEVICE T image_of(int64_t index) const { return rois[index * (rotated ? 6 : 5)]; }
+  HOST_DEVICE int64_t level_of(int64_t index) const { return levels ? levels[index] : 0; }
+  HOST_DEVICE bool has_image(T image) const { return image > -1 && image < images && images > 0; }
+  HOST_DEVICE bool has_level(int64_t level) const { return level >= 0 && level < level_count; }
 
   HOST_DEVICE int samples_along(T side, int bins) const {
     if (sampling_ratio > 0) return sampling_ratio;
@@ -23,16 +31,17 @@ struct PlaceRoi {
   }
 
   HOST_DEVICE Patch<T> operator()(int64_t index) const {
-    const T* roi = rois + index * (rotated ? 6 : 5);
-    const int64_t level = levels ? levels[index] : 0;
+    const int64_t row = index * (rotated ? 6 : 5), level = level_of(index);
+    const T roi[] = {rois[row],     rois[row + 1], rois[row + 2],
+                     rois[row + 3], rois[row + 4], rotated ? rois[row + 5] : 0};
     Patch<T> patch{};
     patch.image = -1;
-    if (!(roi[0] > -1 && roi[0] < images && images > 0 && level >= 0 && level < level_count)) return patch;
+    if (!(has_image(roi[0]) && has_level(level))) return patch;
     patch.image = int(roi[0]);
     patch.level = int(level);
 
     const T scale = scales[level], shift = aligned ? T(0.5) : T(0);
-    const T angle = !rotated ? T(0) : clockwise ? roi[5] : -roi[5];
+    const T angle = clockwise ? roi[5] : -roi[5];
     const Offset<T> anchor{roi[1] * scale - shift,
                            roi[2] * scale - shift};  // the centre, or the first corner
     T width = (rotated ? roi[3] : roi[3] - roi[1]) * scale;
@@ -46,17 +55,9 @@ struct PlaceRoi {
     patch.orient(width / bin_columns, height / bin_rows, angle);
     patch.rows = samples_along(height, bin_rows);
     patch.columns = samples_along(width, bin_columns);
+    if (collapsed)
+      return {{}, {}, {}, lesser(patch.rows, 1), lesser(patch.columns, 1), patch.level, patch.image};
     return patch;
-  }
-};
-
-// In the backward pass of max pooling each channel has one sample, at the place that its offset gives.
-template <class T>
-struct CollapsePatch {
-  Patch<T>* patches;
-  HOST_DEVICE void operator()(int64_t i) const {
-    const Patch<T> patch = patches[i];
-    patches[i] = {{}, {}, {}, lesser(patch.rows, 1), lesser(patch.columns, 1), patch.level, patch.image};
   }
 };
 
@@ -86,7 +87,7 @@ struct MaxOfBin {
     const auto consider = [&](Offset<T> point) INLINE_LAMBDA {
       T values[kChannels] = {};
       cell.for_each_tap_of(point, map.height, map.width, Quantity::kValue,
-                           AddTap<S, T, kChannels, 1>{map, cell.patch().image, comb, values});
+                           AddTap<S, T, kChannels>{map, cell.patch().image, comb, values});
       comb.for_each(map, [&](int i, int64_t) INLINE_LAMBDA {
         if (first || values[i] > best[i]) best[i] = values[i], where[i] = point;
       });
@@ -130,25 +131,32 @@ class RoiSampling : public Sampling<T> {
             double(greater<int64_t>(sampling_ratio, 1)) * greater(size[0], size[1]) <= kMaxSamplesPerSide,
         "the output size or the sampling ratio is out of range");
     const bool rotated = rois.dim() == 2 && rois.size(1) == 6;
-    const Dense<T> boxes(rois, "rois", {kAny, rotated ? 6 : 5}, like);
-    const MaybeDense<int64_t> level_of(levels, "levels", {boxes.size(0)}, like);
-    offset_.emplace(offset, "offset", std::initializer_list<int64_t>{boxes.size(0), size[0], size[1], 2},
-                    like);
-    shape_ = {boxes.size(0), first.channels, size[0], size[1]};
+    rois_.emplace(rois, "rois", std::initializer_list<int64_t>{kAny, rotated ? 6 : 5}, like);
+    const int64_t count = this->count = rois.size(0);
+    levels_.emplace(levels, "levels", std::initializer_list<int64_t>{count}, like);
+    shape_ = {count, first.channels, size[0], size[1]};
 
-    this->count = boxes.size(0);
     this->cell_rows = size[0];
     this->cell_columns = size[1];
     this->average = this->relative = this->unordered = true;
     this->gamma = gamma;
-    this->offset = offset_->data();
-    PlaceRoi<T> place{boxes.data(), level_of.data(), {},           int(maps.size()),
-                      first.images, int(size[0]),    int(size[1]), int(greater<int64_t>(sampling_ratio, 0)),
-                      rotated,      aligned,         clockwise};
+    if (offset) {
+      check_shape(*offset, "offset", {count, size[0], size[1], 2});
+      // As a rule it is a view of the user's (RoIs, 2, height, width).
+      using torch::stable::transpose;
+      offset_.emplace(transpose(transpose(*offset, 1, 3), 2, 3), "offset",
+                      std::initializer_list<int64_t>{count, 2, size[0], size[1]}, like);
+      this->offset = offset_->view();
+      this->planar_offset = true;
+    }
+    place = {rois_->view(), levels_->data(), {},           int(maps.size()),
+             first.images,  int(size[0]),    int(size[1]), int(greater<int64_t>(sampling_ratio, 0)),
+             rotated,       aligned,         clockwise,    false};
     std::copy(scales.begin(), scales.end(), place.scales);
-    patches_ = place_patches<B>(like, *this, place);
-    if constexpr (std::is_same_v<B, Cpu>) check_indices(place);
+    if constexpr (std::is_same_v<B, Cpu>) check_indices();
   }
+
+  PlaceRoi<T> place;
 
   const Shape& cells_shape() const { return shape_; }
 
@@ -159,30 +167,28 @@ class RoiSampling : public Sampling<T> {
     return Features(gradient);
   }
 
-  void follow_argmax(const Tensor& argmax) {
+  void follow_argmax(const Tensor& argmax, const Tensor& like) {
     offset_.emplace(argmax, "argmax",
-                    std::initializer_list<int64_t>{shape_[0], shape_[1], shape_[2], shape_[3], 2}, patches_);
-    B::for_each(patches_, this->count, CollapsePatch<T>{data_of<Patch<T>>(patches_)});
-    this->offset = offset_->data();
+                    std::initializer_list<int64_t>{shape_[0], shape_[1], shape_[2], shape_[3], 2}, like);
+    this->offset = offset_->view();
     this->groups = greater<int>(shape_[1], 1);
-    this->relative = false;
+    this->relative = this->planar_offset = false;
+    place.collapsed = true;
   }
 
  private:
   // Only on the CPU: on CUDA it would wait for the device, so there such a RoI pools zeros.
-  void check_indices(const PlaceRoi<T>& place) const {
+  void check_indices() const {
     for (int64_t i = 0; i < this->count; ++i) {
-      if (this->patches[i].image >= 0) continue;
-      const int64_t level = place.levels ? place.levels[i] : 0;
-      STD_TORCH_CHECK(level >= 0 && level < place.level_count, "levels[", i, "] is ", level,
+      STD_TORCH_CHECK(place.has_level(place.level_of(i)), "levels[", i, "] is ", place.level_of(i),
                       ", but there are ", place.level_count, " feature maps");
-      STD_TORCH_CHECK(false, "rois[", i, "] has batch index ", place.rois[i * (place.rotated ? 6 : 5)],
+      STD_TORCH_CHECK(place.has_image(place.image_of(i)), "rois[", i, "] has batch index ", place.image_of(i),
                       ", but the batch has ", place.images, " images");
     }
   }
 
-  Tensor patches_;
-  std::optional<MaybeDense<T>> offset_;
+  std::optional<CoordinateTensor<T>> rois_, offset_;
+  std::optional<MaybeDense<int64_t>> levels_;
   Shape shape_;
 };
 
@@ -198,7 +204,7 @@ Tensor roi_pool(std::vector<Tensor> features, ROI_PARAMETERS, bool channels_last
     using T = decltype(sum);
     const RoiSampling<B, T> sampling(maps, ROI_ARGUMENTS);
     const Features cells(features[0], features[0].scalar_type(), sampling.cells_shape(), channels_last);
-    B::template gather<T>(sampling, maps, cells);
+    B::template gather<T>(sampling, sampling.place, maps, cells);
     return cells.tensor();
   });
 }
@@ -210,6 +216,7 @@ std::tuple<Tensor, Tensor> roi_pool_max(std::vector<Tensor> features, ROI_PARAME
     using S = decltype(stored);
     RoiSampling<B, Sum<S>> sampling(maps, ROI_ARGUMENTS);
     sampling.average = false;
+    const Tensor patches = place_patches<B, Sum<S>>(features[0], sampling, sampling.place);
     const Shape& shape = sampling.cells_shape();
     const Features cells(features[0], dtype_of<S>, shape, channels_last);
     const Tensor argmax = new_empty<Sum<S>>(features[0], {shape[0], shape[1], shape[2], shape[3], 2});
@@ -230,8 +237,9 @@ std::vector<Tensor> roi_pool_backward(Tensor gradient, Shape shapes, std::option
   dispatch_sums(gradient, [&](auto sum) {
     using T = decltype(sum);
     RoiSampling<B, T> sampling(maps, ROI_ARGUMENTS);
-    if (argmax) sampling.follow_argmax(*argmax);
-    B::template scatter<T>(sampling, sampling.cells_of(gradient, maps), maps, Write::kReplace, deterministic);
+    if (argmax) sampling.follow_argmax(*argmax, gradient);
+    B::template scatter<T>(sampling, sampling.place, sampling.cells_of(gradient, maps), maps, Write::kReplace,
+                           deterministic);
   });
   std::vector<Tensor> result;
   for (const Features& map : maps) result.push_back(map.tensor());
@@ -245,7 +253,8 @@ Tensor roi_pool_offset_backward(Tensor gradient, std::vector<Tensor> features, R
     using T = decltype(sum);
     const RoiSampling<B, T> sampling(maps, ROI_ARGUMENTS);
     const Tensor result = new_empty<T>(gradient, {sampling.count, size[0], size[1], 2});
-    B::template slopes<T>(sampling, maps, sampling.cells_of(gradient, maps), {data_of<T>(result), nullptr});
+    B::template field_gradients<T>(sampling, sampling.place, maps, sampling.cells_of(gradient, maps),
+                                   {data_of<T>(result), nullptr});
     return result;
   });
 }

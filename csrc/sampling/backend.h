@@ -1,4 +1,5 @@
 // What each device supplies, so that an op's host code is written once, as a template on one of these.
+// cpu.h and cuda.cuh define the members.
 #pragma once
 
 #include "sampling/planes.h"
@@ -16,37 +17,34 @@ enum class Write { kReplace, kAdd };
 
 enum class Device { kCpu, kCuda };
 
+// An op supplies `place`: place(i) is its patch i, and Place::kManySamples tells whether a cell usually has
+// several samples.
 template <Device>
 struct Backend {
   // cells = the weighted sums of the maps' pixels. Both have one dtype.
-  template <class T>
-  static void gather(const Sampling<T>& sampling, const Levels& maps, const Features& cells);
+  template <class T, class Place>
+  static void gather(Sampling<T> sampling, const Place& place, const Levels& maps, const Features& cells);
 
   // The transpose of gather. With kAdd the maps must be of type T.
-  template <class T>
-  static void scatter(const Sampling<T>& sampling, const Features& cells, const Levels& maps, Write write,
-                      bool deterministic);
+  template <class T, class Place>
+  static void scatter(Sampling<T> sampling, const Place& place, const Features& cells, const Levels& maps,
+                      Write write, bool deterministic);
 
   // The gradients of offsets and masks, given the cells'.
-  template <class T>
-  static void slopes(const Sampling<T>& sampling, const Levels& maps, const Features& cells,
-                     FieldGradients<T> gradients);
+  template <class T, class Place>
+  static void field_gradients(Sampling<T> sampling, const Place& place, const Levels& maps,
+                              const Features& cells, FieldGradients<T> gradients);
 
   // Converts layout and dtype. Torch's own copy between layouts is many times slower on a CPU.
   static void copy(const Features& from, const Features& to);
 
-  // Calls body(i) for i below count, on `like`'s device. Defined in cpu.h and cuda.cuh.
+  // Calls body(i) for i below count, on `like`'s device.
   template <class Body>
   static void for_each(const Tensor& like, int64_t count, const Body& body);
 };
 
 using Cpu = Backend<Device::kCpu>;
 using Cuda = Backend<Device::kCuda>;
-
-#define INSTANTIATE_BACKEND(B, T)                                                            \
-  template void B::gather(const Sampling<T>&, const Levels&, const Features&);               \
-  template void B::scatter(const Sampling<T>&, const Features&, const Levels&, Write, bool); \
-  template void B::slopes(const Sampling<T>&, const Levels&, const Features&, FieldGradients<T>)
 
 template <class T, class Place>
 struct StorePatch {
@@ -63,6 +61,24 @@ Tensor place_patches(const Tensor& like, Sampling<T>& sampling, const Place& pla
   sampling.patches = data_of<Patch<T>>(memory);
   return memory;
 }
+
+// Owns the memory behind a Coordinates.
+template <class T>
+class CoordinateTensor {
+ public:
+  CoordinateTensor(const Tensor& tensor, const char* name, std::initializer_list<int64_t> shape,
+                   const Tensor& like)
+      : tensor_(tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor)) {
+    check_shape(tensor, name, shape);
+    check_same_device(tensor, name, like);
+    STD_TORCH_CHECK(tensor.scalar_type() == dtype_of<T> || tensor.scalar_type() == like.scalar_type(), name,
+                    " has the wrong dtype");
+  }
+  Coordinates<T> view() const { return {tensor_.const_data_ptr(), tensor_.scalar_type()}; }
+
+ private:
+  Tensor tensor_;
+};
 
 // An argument that may be absent, in which case data() is null.
 template <class T>

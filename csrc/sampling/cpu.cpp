@@ -134,8 +134,12 @@ void gather_narrow(const Sampling<T>& sampling, const Pyramid& maps, const Plane
   const Batches batches(sampling, maps, kTaskSamples);
   for_each_narrow_cell(sampling, cells, batches, [&](const Cell<T>& cell, int position, Comb<kNarrow> comb) {
     T sums[kNarrow];
-    with_storage_for<T>(maps.level[0].dtype,
-                        [&](auto s) { gather_cell<decltype(s)>(cell, maps, quantity, comb, sums); });
+    const Planes& map = maps.level[cell.patch().level];
+    with_storage_for<T>(map.dtype, [&](auto s) {
+      if (cell.is_long_sum())
+        return gather_cell<decltype(s), CompensatedSum<T>>(cell, map, quantity, comb, sums);
+      gather_cell<decltype(s), T>(cell, map, quantity, comb, sums);
+    });
     with_storage_for<T>(cells.dtype, [&](auto s) { write_cell<decltype(s)>(cells, position, comb, sums); });
   });
 }
@@ -247,15 +251,13 @@ void Cpu::copy(const Features& from, const Features& to) {
   });
 }
 
-template <>
 template <class T>
-void Cpu::gather(const Sampling<T>& sampling, const Levels& maps, const Features& cells) {
+void gather_on_cpu(const Sampling<T>& sampling, const Levels& maps, const Features& cells) {
   gather_quantity(sampling, pyramid_of(maps), cells.planes(), Quantity::kValue);
 }
 
-template <>
 template <class T>
-void Cpu::scatter(const Sampling<T>& sampling, const Features& cells, const Levels& maps, Write write, bool) {
+void scatter_on_cpu(const Sampling<T>& sampling, const Features& cells, const Levels& maps, Write write) {
   const Pyramid pyramid = pyramid_of(maps);
   const Planes& source = cells.planes();
   const Batches batches(sampling, pyramid, kBatchSamples);
@@ -263,8 +265,8 @@ void Cpu::scatter(const Sampling<T>& sampling, const Features& cells, const Leve
   if ((narrow || batches.has_parts()) && pyramid.level[0].dtype != dtype_of<T>) {
     Levels sums;  // Pixels are added to more than once, and must be rounded only once.
     for (const Features& map : maps) sums.push_back(map.empty_like(dtype_of<T>, map.planes().interleaved));
-    scatter(sampling, cells, sums, Write::kReplace, false);
-    for (size_t level = 0; level < maps.size(); ++level) copy(sums[level], maps[level]);
+    scatter_on_cpu(sampling, cells, sums, Write::kReplace);
+    for (size_t level = 0; level < maps.size(); ++level) Cpu::copy(sums[level], maps[level]);
   } else if (narrow) {
     if (write == Write::kReplace) {
       for (Features map : maps) map.zero();
@@ -282,10 +284,9 @@ void Cpu::scatter(const Sampling<T>& sampling, const Features& cells, const Leve
   }
 }
 
-template <>
 template <class T>
-void Cpu::slopes(const Sampling<T>& sampling, const Levels& maps, const Features& cells,
-                 FieldGradients<T> gradients) {
+void field_gradients_on_cpu(const Sampling<T>& sampling, const Levels& maps, const Features& cells,
+                            FieldGradients<T> gradients) {
   const Features slope = cells.empty_like(dtype_of<T>, cells.planes().interleaved);
   const auto contract = [&](Quantity quantity, T* to, int step) {
     gather_quantity(sampling, pyramid_of(maps), slope.planes(), quantity);
@@ -298,7 +299,11 @@ void Cpu::slopes(const Sampling<T>& sampling, const Levels& maps, const Features
   if (gradients.mask) contract(Quantity::kByMask, gradients.mask, 1);
 }
 
-INSTANTIATE_BACKEND(Cpu, float);
-INSTANTIATE_BACKEND(Cpu, double);
+#define INSTANTIATE(T)                                                                     \
+  template void gather_on_cpu(const Sampling<T>&, const Levels&, const Features&);         \
+  template void scatter_on_cpu(const Sampling<T>&, const Features&, const Levels&, Write); \
+  template void field_gradients_on_cpu(const Sampling<T>&, const Levels&, const Features&, FieldGradients<T>)
+INSTANTIATE(float);
+INSTANTIATE(double);
 
 }  // namespace mmrot

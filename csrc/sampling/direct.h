@@ -1,5 +1,5 @@
 // Gathers and scatters for one cell and a few channels, straight from and to the feature map.
-// A CUDA thread runs one of these, and so does the CPU where there are too few channels for vectors.
+// The CPU uses them where there are too few channels for vectors, and CUDA for maxima and atomic scatters.
 #pragma once
 
 #include "sampling/planes.h"
@@ -24,12 +24,13 @@ struct Comb {
   }
 };
 
-template <class S, class T, int N, int kStep>
+template <class S, class Total, int N>
 struct AddTap {
+  using T = Sum<S>;
   const Planes& map;
   int image;
-  Comb<N, kStep> comb;
-  T (&sums)[N];
+  Comb<N> comb;
+  Total (&sums)[N];
 
   HOST_DEVICE void operator()(int y, int x, T weight) const {
     const S* pixel = map.at<S>(image, comb.first) + (y * map.width + x) * map.pixel_stride();
@@ -37,15 +38,14 @@ struct AddTap {
   }
 };
 
-template <class S, class T, int N, int kStep>
-HOST_DEVICE void gather_cell(const Cell<T>& cell, const Pyramid& maps, Quantity quantity, Comb<N, kStep> comb,
+template <class S, class Total, class T, int N>
+HOST_DEVICE void gather_cell(const Cell<T>& cell, const Planes& map, Quantity quantity, Comb<N> comb,
                              T (&sums)[N]) {
-  UNROLL
-  for (int i = 0; i < N; ++i) sums[i] = 0;
-  if (cell.patch().image < 0) return;
-  const Planes map = maps.level[cell.patch().level];
+  Total totals[N] = {};
   cell.for_each_tap(map.height, map.width, quantity,
-                    AddTap<S, T, N, kStep>{map, cell.patch().image, comb, sums});
+                    AddTap<S, Total, N>{map, cell.patch().image, comb, totals});
+  UNROLL
+  for (int i = 0; i < N; ++i) sums[i] = totals[i];
 }
 
 // add(address, value) updates one element, of type A, of the maps' gradient.

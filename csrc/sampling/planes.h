@@ -107,10 +107,33 @@ HOST_DEVICE void with_storage_for(ScalarType dtype, Body&& body) {
   body(T{});
 }
 
-// Calls body(T{}) with the type in which `features` are summed, which their coordinates must have too.
+// Boxes or offsets, read as T. Taking them in half precision too spares a launch that would convert them.
+template <class T>
+struct Coordinates {
+  const void* data = nullptr;
+  ScalarType dtype = dtype_of<T>;
+
+  HOST_DEVICE explicit operator bool() const { return data; }
+  HOST_DEVICE T operator[](int64_t i) const {
+    T value;
+    with_storage_for<T>(dtype,
+                        [&](auto s) INLINE_LAMBDA { value = T(static_cast<const decltype(s)*>(data)[i]); });
+    return value;
+  }
+};
+
+// Calls body(T{}) with the type in which `features` are summed.
 template <class Body>
 auto dispatch_sums(const Tensor& features, Body&& body) {
   return dispatch_features(features, [&](auto stored) { return body(Sum<decltype(stored)>{}); });
+}
+
+// Calls body(S{}) with the type in which `features` are stored. It is with_storage_for, for host code.
+template <class T, class Body>
+void dispatch_storage(const Features& features, const Body& body) {
+  dispatch_features(features.tensor(), [&](auto s) {
+    if constexpr (std::is_same_v<Sum<decltype(s)>, T>) body(s);
+  });
 }
 
 }  // namespace mmrot

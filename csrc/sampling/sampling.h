@@ -5,7 +5,7 @@
 // each cell sums a small grid of samples: a RoI and its bins, or an output pixel and its kernel taps.
 #pragma once
 
-#include "common/math.h"
+#include "sampling/planes.h"
 
 namespace mmrot {
 
@@ -65,20 +65,29 @@ struct Lerp {
   }
 };
 
-// Everything about one call but the features.
+// A cell with more samples than this is summed with compensation, or its rounding errors would show.
+constexpr int kShortSum = 256;
+
+// The rows or columns first, first + step, … of a cell's samples, up to `stop` or the last that there is.
+struct Steps {
+  int first = 0, step = 1, stop = INT_MAX;
+};
+
+// Everything about one call but the features and the place of each patch.
 template <class T>
 struct Sampling {
-  const Patch<T>* patches = nullptr;
+  const Patch<T>* patches = nullptr;  // if they were worked out ahead
   int64_t count = 0;
   int cell_rows = 1, cell_columns = 1;
   Border border = Border::kClamp;
   bool average = false;  // of a cell's samples, rather than their sum
   // Patch i belongs to pixel i of the batch, and adds that pixel and its own centre to its samples.
   bool refine = false;
-  bool unordered = false;     // if not, the patches run through the images in order
-  int groups = 1;             // of channels, each with offsets and masks of its own
-  const T* offset = nullptr;  // (count, groups, cells, 2), x first
-  const T* mask = nullptr;    // (count, groups, cells)
+  bool unordered = false;      // if not, the patches run through the images in order
+  int groups = 1;              // of channels, each with offsets and masks of its own
+  Coordinates<T> offset;       // (count, groups, cells, 2), x first
+  bool planar_offset = false;  // (count, groups, 2, cells) instead
+  const T* mask = nullptr;     // (count, groups, cells)
   // If set, an offset of 1 moves a cell by `gamma` times the patch's side, along it. If not, by a pixel.
   bool relative = false;
   T gamma = 0;
@@ -90,6 +99,17 @@ struct Sampling {
   HOST_DEVICE int64_t field_index(int64_t patch, int group, int cell) const {
     return (patch * groups + group) * cells() + cell;
   }
+  HOST_DEVICE Offset<T> offset_of(int64_t patch, int group, int cell) const {
+    const int64_t x = 2 * field_index(patch, group, 0) + (planar_offset ? cell : 2 * int64_t(cell));
+    return {offset[x], offset[x + (planar_offset ? cells() : 1)]};
+  }
+  // How far an offset of 1 moves a cell.
+  HOST_DEVICE Offset<T> unit_x(const Patch<T>& patch) const {
+    return relative ? patch.across * (gamma * cell_columns) : Offset<T>{1, 0};
+  }
+  HOST_DEVICE Offset<T> unit_y(const Patch<T>& patch) const {
+    return relative ? patch.down * (gamma * cell_rows) : Offset<T>{0, 1};
+  }
 };
 
 // One cell of one patch, for one group of channels.
@@ -97,21 +117,27 @@ template <class T>
 class Cell {
  public:
   HOST_DEVICE Cell(const Sampling<T>& sampling, int64_t index, int group, int cell)
-      : patch_(sampling.patches[index]), index_(index), border_(sampling.border), refine_(sampling.refine) {
+      : Cell(sampling, sampling.patches[index], index, group, cell) {}
+
+  HOST_DEVICE Cell(const Sampling<T>& sampling, const Patch<T>& patch, int64_t index, int group, int cell)
+      : patch_(patch), index_(index), border_(sampling.border), refine_(sampling.refine) {
     const int row = cell / sampling.cell_columns, column = cell - row * sampling.cell_columns;
     const int64_t field = sampling.field_index(index, group, cell);
-    unit_x_ = sampling.relative ? patch_.across * (sampling.gamma * sampling.cell_columns) : Offset<T>{1, 0};
-    unit_y_ = sampling.relative ? patch_.down * (sampling.gamma * sampling.cell_rows) : Offset<T>{0, 1};
+    unit_x_ = sampling.unit_x(patch_);
+    unit_y_ = sampling.unit_y(patch_);
     centre_ = patch_.centre + patch_.across * (column - T(0.5) * (sampling.cell_columns - 1)) +
               patch_.down * (row - T(0.5) * (sampling.cell_rows - 1));
     if (sampling.offset) {
-      centre_ = centre_ + unit_x_ * sampling.offset[2 * field] + unit_y_ * sampling.offset[2 * field + 1];
+      const Offset<T> offset = sampling.offset_of(index, group, cell);
+      centre_ = centre_ + unit_x_ * offset.x + unit_y_ * offset.y;
     }
     share_ = sampling.average ? T(1) / greater(patch_.rows * patch_.columns, 1) : T(1);
     mask_ = sampling.mask ? sampling.mask[field] : T(1);
   }
 
   HOST_DEVICE const Patch<T>& patch() const { return patch_; }
+  HOST_DEVICE Offset<T> centre() const { return centre_; }
+  HOST_DEVICE bool is_long_sum() const { return patch_.rows * patch_.columns > kShortSum; }
 
   // Calls visit(point) for each sample, rows outermost.
   template <class Visit>
@@ -119,15 +145,38 @@ class Cell {
     if (refine_) {
       const int pixel = int(index_ - int64_t(patch_.image) * height * width);
       visit(Offset<T>{T(pixel % width), T(pixel / width)});
-      visit(centre_);
     }
+    for_each_placed_sample({}, {}, visit);
+  }
+
+  // The same for a part of the grid, and without the pixel that `refine` adds.
+  template <class Visit>
+  HOST_DEVICE void for_each_placed_sample(Steps rows, Steps columns, Visit&& visit) const {
+    if (refine_) visit(centre_);
     const T row_step = T(1) / patch_.rows, column_step = T(1) / patch_.columns;
-    for (int row = 0; row < patch_.rows; ++row) {
+    const int row_stop = lesser(rows.stop, patch_.rows), column_stop = lesser(columns.stop, patch_.columns);
+    KEEP_LOOP
+    for (int row = rows.first; row < row_stop; row += rows.step) {
       const Offset<T> middle = centre_ + patch_.down * ((row - T(0.5) * (patch_.rows - 1)) * row_step);
-      for (int column = 0; column < patch_.columns; ++column) {
+      KEEP_LOOP
+      for (int column = columns.first; column < column_stop; column += columns.step) {
         visit(middle + patch_.across * ((column - T(0.5) * (patch_.columns - 1)) * column_step));
       }
     }
+  }
+
+  // False if the sample is off the map.
+  HOST_DEVICE bool interpolate(Offset<T> point, int height, int width, Lerp<T>& y, Lerp<T>& x) const {
+    return y.place(point.y, height, border_) && x.place(point.x, width, border_);
+  }
+
+  // The weight of the tap at y.pixel[i], x.pixel[j].
+  HOST_DEVICE T weight(const Lerp<T>& y, int i, const Lerp<T>& x, int j, Quantity quantity) const {
+    const T scale = quantity == Quantity::kByMask ? share_ : share_ * mask_;
+    if (quantity == Quantity::kValue || quantity == Quantity::kByMask)
+      return y.weight[i] * x.weight[j] * scale;
+    const Offset<T> direction = quantity == Quantity::kByOffsetX ? unit_x_ : unit_y_;
+    return (direction.x * y.weight[i] * x.slope[j] + direction.y * y.slope[i] * x.weight[j]) * scale;
   }
 
   // Calls visit(y, x, weight) for each of one sample's four taps whose weight is not zero.
@@ -135,16 +184,12 @@ class Cell {
   HOST_DEVICE void for_each_tap_of(Offset<T> point, int height, int width, Quantity quantity,
                                    Visit&& visit) const {
     Lerp<T> y, x;
-    if (!y.place(point.y, height, border_) || !x.place(point.x, width, border_)) return;
-    const bool slope = quantity == Quantity::kByOffsetX || quantity == Quantity::kByOffsetY;
-    const Offset<T> direction = quantity == Quantity::kByOffsetX ? unit_x_ : unit_y_;
-    const T scale = quantity == Quantity::kByMask ? share_ : share_ * mask_;
+    if (!interpolate(point, height, width, y, x)) return;
     UNROLL
     for (int corner = 0; corner < 4; ++corner) {
       const int i = corner / 2, j = corner % 2;
-      const T weight = slope ? direction.x * y.weight[i] * x.slope[j] + direction.y * y.slope[i] * x.weight[j]
-                             : y.weight[i] * x.weight[j];
-      if (weight != 0) visit(y.pixel[i], x.pixel[j], weight * scale);
+      const T tap = weight(y, i, x, j, quantity);
+      if (tap != 0) visit(y.pixel[i], x.pixel[j], tap);
     }
   }
 

@@ -125,16 +125,9 @@ class TapMatrix {
   template <int N, Write kWrite = Write::kReplace>
   HOST_DEVICE void multiply_row(int row, const T* from, int64_t stride, T* to) const {
     constexpr int kVectors = N / kLanes<T>;
-    Vec<T> sums[kVectors] = {};
-    for (const Tap<T>*tap = &taps_[starts_[row]], *end = &taps_[starts_[row + 1]]; tap < end; ++tap) {
-      const T* source = from + tap->source * stride;
-      UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[v] += tap->weight * load(source + v * kLanes<T>);
-    }
-    UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      store(to + v * kLanes<T>, kWrite == Write::kAdd ? sums[v] + load(to + v * kLanes<T>) : sums[v]);
-    }
+    const Tap<T>*first = &taps_[starts_[row]], *end = &taps_[starts_[row + 1]];
+    if (end - first > kShortSum) return multiply_long_row<kVectors, kWrite>(first, end, from, stride, to);
+    multiply_taps<Vec<T>, kVectors, kWrite>(first, end, from, stride, to);
   }
 
   const std::vector<Rows>& rows() const { return rows_; }
@@ -142,6 +135,28 @@ class TapMatrix {
   int pack_size() const { return pack_size_; }
 
  private:
+  template <class Total, int kVectors, Write kWrite>
+  static HOST_DEVICE void multiply_taps(const Tap<T>* tap, const Tap<T>* end, const T* from, int64_t stride,
+                                        T* to) {
+    Total sums[kVectors] = {};
+    for (; tap < end; ++tap) {
+      const T* source = from + tap->source * stride;
+      UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[v] += tap->weight * load(source + v * kLanes<T>);
+    }
+    UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const Vec<T> sum = sums[v];
+      store(to + v * kLanes<T>, kWrite == Write::kAdd ? sum + load(to + v * kLanes<T>) : sum);
+    }
+  }
+
+  template <int kVectors, Write kWrite>
+  static __attribute__((noinline)) void multiply_long_row(const Tap<T>* first, const Tap<T>* end,
+                                                          const T* from, int64_t stride, T* to) {
+    multiply_taps<CompensatedSum<Vec<T>>, kVectors, kWrite>(first, end, from, stride, to);
+  }
+
   static bool samples_share_pixels(const Patch<T>& patch) {
     const T across = magnitude(patch.across.x) + magnitude(patch.across.y);
     const T down = magnitude(patch.down.x) + magnitude(patch.down.y);

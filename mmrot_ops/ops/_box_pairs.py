@@ -1,6 +1,6 @@
 """What the ops on two lists of boxes share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ..reference._loops import gradients
+from ._autograd import register_gradient
 from ._checks import check_tensor, coordinate_dtype
 from ._library import define, plain_form
 
@@ -52,10 +53,10 @@ def define_differentiable(name: str, arguments: str, form: Callable[..., Tensor]
         ctx.save_for_backward(*inputs[:tensors])
         ctx.options = inputs[tensors:]
 
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> tuple[Tensor | None, ...]:
         for_first, for_second, *rest = ctx.needs_input_grad
-        first, second = backward_op(grad, *ctx.saved_tensors, *ctx.options, for_first, for_second)
+        first, second = backward_op(grad, *saved, *ctx.options, for_first, for_second)
         return first if for_first else None, second if for_second else None, *[None] * len(rest)
 
-    torch.library.register_autograd(op, backward, setup_context=setup_context)
+    register_gradient(op, backward, setup_context)
     return op

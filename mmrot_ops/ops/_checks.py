@@ -6,6 +6,7 @@ from numbers import Integral, Real
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INDICES = (torch.int64, torch.int32)
@@ -30,6 +31,11 @@ def check_tensor(
         raise ValueError(f"{name} must have shape ({', '.join(map(str, shape))}), got {tuple(value.shape)}")
     if like is not None and value.device != like.device:
         raise ValueError(f"{name} must be on {like.device} like the other arguments, got {value.device}")
+    if unpack_dual(value).tangent is not None:  # torch would drop it in silence
+        raise NotImplementedError(
+            f"{name} has a forward-mode tangent, and the ops have reverse-mode derivatives only. "
+            "Use the function in mmrot_ops.reference."
+        )
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:

@@ -1,8 +1,9 @@
 """Deformable convolution on the CPU and CUDA: sample a stretch of columns, then let torch multiply.
 
-The whole column matrix, nine times the input for a 3×3 kernel, never exists.
+The column matrix is nine times the input for a 3×3 kernel, and no more than a stretch of it exists at once.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -10,11 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ._checks import coordinate_dtype
-from ._features import empty_features
 from ._library import define
 
-# Elements in a stretch: what a CPU's last cache holds, and what keeps a GPU busy.
-STRETCH = {"cpu": 1 << 21, "cuda": 1 << 24}
+# Elements in a stretch. A CPU's fits its last cache. On a GPU each costs launches, so most calls take one.
+STRETCH = {"cpu": 1 << 21, "cuda": 1 << 27}
 
 _COLUMNS = (
     "Tensor input, Tensor? offset, Tensor? mask, Tensor? boxes, float box_stride, int[] geometry, "
@@ -52,6 +52,11 @@ def _regroup(features: Tensor, channels: int) -> Tensor:
     return features.permute(0, 2, 3, 1).reshape(images, pixels, -1, channels).permute(0, 3, 1, 2)
 
 
+def _as_column(rows: Tensor) -> Tensor:
+    """View (pixels, channels) as a channels-last map that is one pixel wide."""
+    return rows.view(1, rows.shape[0], 1, -1).permute(0, 3, 1, 2)
+
+
 def _as_filter(weight: Tensor, groups: int) -> Tensor:
     """The filter that reduces columns to outputs. On some CPUs a convolution is twice as fast as `mm`.
 
@@ -74,15 +79,40 @@ def forward(
     channels_last: bool,
 ) -> Tensor:
     input, filter = _as_layout(input, True), _as_filter(weight, groups)
-    output = empty_features(input, (input.shape[0], weight.shape[0], *geometry[-2:]), True)
-    output_rows = output.permute(0, 2, 3, 1).view(-1, weight.shape[0])
+    size, stretches = (input.shape[0], *geometry[-2:]), list(_stretches(input, geometry))
+
+    def convolve(first: int, count: int) -> Tensor:
+        columns = _sample(
+            input, *_rows(first, count, offset, mask, boxes), box_stride, geometry, first, count
+        )
+        return F.conv2d(_regroup(columns, filter.shape[1] * groups), filter, groups=groups)[0, :, :, 0].T
+
     with torch.autocast(input.device.type, enabled=False):
-        for first, count in _stretches(input, geometry):
-            fields = _rows(first, count, offset, mask, boxes)
-            columns = _sample(input, *fields, box_stride, geometry, first, count)
-            product = F.conv2d(_regroup(columns, filter.shape[1] * groups), filter, groups=groups)
-            output_rows[first : first + count] = product[0, :, :, 0].T
-    return _as_layout(output, channels_last)
+        if len(stretches) == 1:
+            rows = convolve(*stretches[0]).contiguous()
+        else:
+            rows = input.new_empty(math.prod(size), weight.shape[0])
+            for first, count in stretches:
+                rows[first : first + count] = convolve(first, count)
+    # Detached, or autograd would take it for a view and forbid changing it in place.
+    return _as_layout(rows.view(*size, weight.shape[0]).permute(0, 3, 1, 2), channels_last).detach()
+
+
+def _filter_gradient_by_product(rows: Tensor, columns: Tensor, filter: Tensor, groups: int) -> Tensor:
+    """(outputs, taps, inputs of a group). A CPU's convolution would be five times slower at some lengths."""
+    by_group = columns[0].permute(1, 2, 0).unflatten(2, (groups, -1))
+    return torch.einsum("pgo,ptgi->goti", rows.unflatten(1, (groups, -1)), by_group).flatten(0, 1)
+
+
+def _filter_gradient_by_convolution(rows: Tensor, columns: Tensor, filter: Tensor, groups: int) -> Tensor:
+    """The same. By torch's defaults a GPU uses TF32 for a convolution, and not for a matrix product."""
+    found = torch.nn.grad.conv2d_weight(
+        _regroup(columns, filter.shape[1] * groups), filter.shape, _as_column(rows), groups=groups
+    )
+    return found.permute(0, 2, 3, 1).reshape(filter.shape[0], columns.shape[3], -1)
+
+
+FILTER_GRADIENT = {"cpu": _filter_gradient_by_product, "cuda": _filter_gradient_by_convolution}
 
 
 def backward(
@@ -103,29 +133,28 @@ def backward(
     grad_rows = _as_layout(grad, True).permute(0, 2, 3, 1).reshape(-1, weight.shape[0])
     sums = coordinate_dtype(input)
     grad_input = torch.zeros_like(input, dtype=sums) if wanted[0] else None
-    # (groups, outputs of a group, taps, inputs of a group)
-    by_group = (groups, weight.shape[0] // groups, geometry[0] * geometry[1], weight.shape[1])
-    grad_weight = weight.new_zeros(by_group, dtype=sums) if wanted[1] else None
+    grad_weight = None
     grad_offset = offset.new_empty(offset.shape) if offset is not None and wanted[2] else None
     grad_mask = mask.new_empty(mask.shape) if mask is not None and wanted[3] else None
     with torch.autocast(input.device.type, enabled=False):
         for first, count in _stretches(input, geometry):
             place = (input, *_rows(first, count, offset, mask, boxes), box_stride, geometry, first, count)
             rows = grad_rows[first : first + count]
-            if grad_weight is not None:  # A convolution would be five times slower at some lengths.
-                columns = _sample(*place)[0].permute(1, 2, 0).unflatten(2, (groups, -1))
-                grad_weight += torch.einsum("pgo,ptgi->goti", rows.view(count, groups, -1), columns)
+            if wanted[1]:
+                part = FILTER_GRADIENT[input.device.type](rows, _sample(*place), filter, groups)
+                grad_weight = part if grad_weight is None else grad_weight.to(sums).add_(part)
             if wanted[0] or wanted[2] or wanted[3]:
-                spread = F.conv_transpose2d(
-                    rows.view(1, count, 1, -1).permute(0, 3, 1, 2), filter, groups=groups
-                )
+                spread = F.conv_transpose2d(_as_column(rows), filter, groups=groups)
                 fields = _rows(first, count, grad_offset, grad_mask)
                 _sample_backward(_regroup(spread, input.shape[1]), grad_input, *fields, *place, deterministic)
+                del spread
     if grad_input is not None:
         grad_input = _as_layout(grad_input.to(input.dtype), channels_last)
     if grad_weight is not None:
-        taps_first = grad_weight.view(weight.shape[0], *weight.shape[2:], -1).to(weight.dtype)
+        taps_first = grad_weight.unflatten(1, weight.shape[2:]).to(weight.dtype)
         grad_weight = _as_layout(taps_first.permute(0, 3, 1, 2), False)
+    elif wanted[1]:
+        grad_weight = weight.new_zeros(weight.shape)
     return tuple(
         input.new_empty(0) if g is None else g for g in (grad_input, grad_weight, grad_offset, grad_mask)
     )

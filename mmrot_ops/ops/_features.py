@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ._checks import coordinate_dtype
+
 
 def is_channels_last(features: Tensor) -> bool:
     """Also true of a slice of a channels-last tensor. A tensor that fits both layouts is not."""
@@ -19,6 +21,13 @@ def empty_features(like: Tensor, shape: Sequence[int], channels_last: bool) -> T
 def as_features(values: Tensor, like: Tensor, channels_last: bool) -> Tensor:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     return values.to(like.dtype).contiguous(memory_format=layout)
+
+
+def as_coordinates(values: Tensor, features: Tensor) -> Tensor:
+    """Boxes or offsets in at least float32, but for those that our own kernels widen as they read."""
+    if values.dtype == features.dtype and (features.is_cuda or features.is_cpu):
+        return values
+    return values.to(coordinate_dtype(features))
 
 
 def deterministic() -> bool:

@@ -1,5 +1,6 @@
 """Nearest neighbours between two batches of point sets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from .. import reference
 from ..reference._loops import gradients
 from ..reference.chamfer_distance import distance
+from ._autograd import register_gradient
 from ._checks import check_tensor, coordinate_dtype
 from ._library import define, plain_form
 
@@ -49,11 +51,13 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> N
     ctx.save_for_backward(*inputs, *output[2:])
 
 
-def _gradient(ctx: Any, grad_dist1: Tensor, grad_dist2: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-    return _backward(grad_dist1, grad_dist2, *ctx.saved_tensors)
+def _gradient(
+    ctx: Any, saved: Sequence[Tensor], grad_dist1: Tensor, grad_dist2: Tensor, *_: Tensor
+) -> tuple[Tensor, Tensor]:
+    return _backward(grad_dist1, grad_dist2, *saved)
 
 
-torch.library.register_autograd(_forward, _gradient, setup_context=_save)
+register_gradient(_forward, _gradient, _save)
 plain_form(_forward)(reference.chamfer_distance)
 
 

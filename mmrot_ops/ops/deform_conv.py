@@ -9,6 +9,7 @@ from torch import Tensor
 from ..reference._loops import gradients
 from ..reference.deform_conv import convolve
 from . import _columns
+from ._autograd import register_gradient
 from ._checks import check_int, check_number, check_pair, check_tensor, coordinate_dtype
 from ._features import as_features, deterministic, empty_features, is_channels_last
 from ._library import define, plain_form
@@ -119,6 +120,23 @@ def _common_dtype(input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return input.to(dtype), weight.to(dtype)
 
 
+def _checked_steps(stride: Pair, padding: Pair, dilation: Pair) -> tuple[tuple[int, int], ...]:
+    return (
+        check_pair("stride", stride, 1),
+        check_pair("padding", padding, 0),
+        check_pair("dilation", dilation, 1),
+    )
+
+
+def output_size(
+    input: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
+) -> list[int]:
+    return [
+        (input.shape[2 + i] + 2 * padding[i] - dilation[i] * (weight.shape[2 + i] - 1) - 1) // stride[i] + 1
+        for i in (0, 1)
+    ]
+
+
 def arrange(
     input: Tensor,
     offset: Tensor,
@@ -137,29 +155,20 @@ def arrange(
             f"deform_groups must divide the {input.shape[1]} input channels, got {deform_groups}"
         )
     kernel = weight.shape[2:]
-    stride, dilation = check_pair("stride", stride, 1), check_pair("dilation", dilation, 1)
-    padding = check_pair("padding", padding, 0)
-    size = [
-        (input.shape[2 + i] + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1) // stride[i] + 1
-        for i in (0, 1)
-    ]
+    steps = _checked_steps(stride, padding, dilation)
+    size = output_size(input, weight, *steps)
     if size[0] < 1 or size[1] < 1:
         raise ValueError(f"input must be as large as the kernel once padded, got {tuple(input.shape[2:])}")
     images, taps = input.shape[0], kernel[0] * kernel[1]
     input, weight = _common_dtype(input, weight)
     dtype, fields = coordinate_dtype(input), (images * size[0] * size[1], deform_groups, taps)
     check_tensor("offset", offset, (images, deform_groups * taps * 2, *size), input)
-    offset = (
-        offset.to(dtype)
-        .unflatten(1, (deform_groups * taps, 2))
-        .flip(2)
-        .permute(0, 3, 4, 1, 2)
-        .reshape(*fields, 2)
-    )
+    offset = offset.unflatten(1, (deform_groups * taps, 2)).flip(2).permute(0, 3, 4, 1, 2)
+    offset = offset.to(dtype, memory_format=torch.contiguous_format).reshape(*fields, 2)
     if mask is not None:
         check_tensor("mask", mask, (images, deform_groups * taps, *size), input)
-        mask = mask.to(dtype).permute(0, 2, 3, 1).reshape(fields)
-    geometry = [*kernel, *stride, *padding, *dilation, *size]
+        mask = mask.permute(0, 2, 3, 1).to(dtype, memory_format=torch.contiguous_format).reshape(fields)
+    geometry = [*kernel, *steps[0], *steps[1], *steps[2], *size]
     return input, weight, offset, mask, None, 1.0, geometry, groups, is_channels_last(input)
 
 
@@ -182,13 +191,13 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.options = inputs[5:]
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple:
+def _backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> tuple:
     wanted = ctx.needs_input_grad[:4]
-    found = conv_backward(grad, *ctx.saved_tensors, *ctx.options, wanted, deterministic())
+    found = conv_backward(grad, *saved, *ctx.options, wanted, deterministic())
     return *(g if want else None for g, want in zip(found, wanted, strict=True)), *[None] * 5
 
 
-torch.library.register_autograd(conv, _backward, setup_context=_save)
+register_gradient(conv, _backward, _save)
 
 
 @plain_form(conv)

@@ -1,5 +1,6 @@
 """R3Det's rotated feature alignment."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -7,8 +8,9 @@ from torch import Tensor
 
 from .. import reference
 from ..reference._loops import gradients
-from ._checks import check_choice, check_number, check_tensor, coordinate_dtype
-from ._features import as_features, deterministic, empty_features, is_channels_last
+from ._autograd import register_gradient
+from ._checks import check_choice, check_number, check_tensor
+from ._features import as_coordinates, as_features, deterministic, empty_features, is_channels_last
 from ._library import define, plain_form
 
 _BOXES = "Tensor boxes, float scale, bool corners, bool y_first, bool channels_last"
@@ -45,7 +47,7 @@ def boxes_per_pixel(boxes: Tensor, features: Tensor) -> Tensor:
     n, _, h, w = features.shape
     shapes = {2: (n * h * w, 5), 3: (n, h * w, 5)}
     check_tensor("boxes", boxes, shapes.get(getattr(boxes, "ndim", 4), (n, h, w, 5)), features)
-    return boxes.detach().to(coordinate_dtype(features)).reshape(n * h * w, 5)
+    return as_coordinates(boxes.detach(), features).reshape(n * h * w, 5)
 
 
 @torch.library.register_fake(align)
@@ -63,11 +65,11 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.save_for_backward(boxes)
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple:
-    return align_backward(grad, *ctx.saved_tensors, *ctx.options, deterministic()), *[None] * 5
+def _backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> tuple:
+    return align_backward(grad, *saved, *ctx.options, deterministic()), *[None] * 5
 
 
-torch.library.register_autograd(align, _backward, setup_context=_save)
+register_gradient(align, _backward, _save)
 
 
 @plain_form(align)

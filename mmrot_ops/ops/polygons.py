@@ -5,12 +5,14 @@ and if its outline crosses itself it is its two lobes. A point set is (x1, y1, .
 convex hull. Results are float64 if an argument is, and otherwise float32.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from .. import reference
+from ._autograd import register_gradient
 from ._checks import check_choice, check_tensor, coordinate_dtype
 from ._library import define, plain_form
 
@@ -80,14 +82,14 @@ def _(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
 
 def _save_gradient(ctx: Any, inputs: tuple[Tensor, Tensor], output: tuple[Tensor, Tensor]) -> None:
     ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(output[1])
+    ctx.save_for_backward(output[1], inputs[0])
 
 
-def _giou_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None]:
-    return grad[:, None] * ctx.saved_tensors[0], None
+def _giou_backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor, _: Tensor) -> tuple[Tensor, None]:
+    return grad[:, None] * saved[0], None
 
 
-torch.library.register_autograd(_convex_giou, _giou_backward, setup_context=_save_gradient)
+register_gradient(_convex_giou, _giou_backward, _save_gradient)
 
 
 def min_area_polygons(pointsets: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map
 from ..reference import roi_pool as reference
 from ..reference._loops import gradients
 from ..reference.roi_pool import MAX_SAMPLES_PER_SIDE
+from ._autograd import register_gradient
 from ._checks import (
     INDICES,
     check_choice,
@@ -19,7 +20,7 @@ from ._checks import (
     check_tensor,
     coordinate_dtype,
 )
-from ._features import as_features, deterministic, empty_features, is_channels_last
+from ._features import as_coordinates, as_features, deterministic, empty_features, is_channels_last
 from ._library import define, plain_form
 from .orientations import turn_orientations
 
@@ -231,11 +232,11 @@ def placement(
         "sampling_ratio", sampling_ratio, -1, MAX_SAMPLES_PER_SIDE // max(size)
     )  # torchvision writes -1
     check_number("gamma", gamma)
-    dtype = coordinate_dtype(features)
     if offset is not None:
         check_tensor("offset", offset, (rois.shape[0], 2, *size), rois)
-        offset = offset.to(dtype).permute(0, 2, 3, 1)
-    return rois.detach().to(dtype), levels, offset, size, scales, sampling_ratio, aligned, clockwise, gamma
+        offset = as_coordinates(offset, features).permute(0, 2, 3, 1)
+    rois = as_coordinates(rois.detach(), features)
+    return rois, levels, offset, size, scales, sampling_ratio, aligned, clockwise, gamma
 
 
 @torch.library.register_fake(pool)
@@ -248,7 +249,7 @@ def _fake_pool(
 @torch.library.register_fake(pool_max)
 def _(features: list[Tensor], rois: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     pooled = _fake_pool(features, rois, *rest)
-    return pooled, rois.new_empty((*pooled.shape, 2))
+    return pooled, rois.new_empty((*pooled.shape, 2), dtype=coordinate_dtype(pooled))
 
 
 @torch.library.register_fake(pool_backward)
@@ -258,7 +259,7 @@ def _(grad: Tensor, shapes: list[int], *rest: Any) -> list[Tensor]:
 
 @torch.library.register_fake(offset_backward)
 def _(grad: Tensor, features: list[Tensor], rois: Tensor, *rest: Any) -> Tensor:
-    return rois.new_empty((grad.shape[0], *grad.shape[2:], 2))
+    return rois.new_empty((grad.shape[0], *grad.shape[2:], 2), dtype=coordinate_dtype(grad))
 
 
 def _save(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, Tensor]) -> None:
@@ -271,8 +272,8 @@ def _save(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, Tensor]) -> No
     ctx.save_for_backward(argmax, rois, levels, offset, *(features if offset is not None else ()))
 
 
-def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple:
-    argmax, rois, levels, offset, *features = ctx.saved_tensors
+def _backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor, *_: Tensor) -> tuple:
+    argmax, rois, levels, offset, *features = saved
     arguments = (rois, levels, offset, *ctx.options)
     found = list(tree_map(lambda _: None, ctx.needs_input_grad))
     if any(ctx.needs_input_grad[0]):
@@ -282,8 +283,8 @@ def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple:
     return tuple(found)
 
 
-torch.library.register_autograd(pool, _backward, setup_context=_save)
-torch.library.register_autograd(pool_max, _backward, setup_context=_save)
+register_gradient(pool, _backward, _save)
+register_gradient(pool_max, _backward, _save)
 
 
 @plain_form(pool)
@@ -300,6 +301,7 @@ def _(features: list[Tensor], *rest: Any) -> tuple[Tensor, Tensor]:
 @plain_form(pool_backward)
 def _(grad: Tensor, shapes: list[int], argmax: Tensor | None, *rest: Any) -> list[Tensor]:
     rois, levels, _, _, scales, sampling_ratio, aligned, _, _, channels_last, _ = rest
+    rois = rois.to(coordinate_dtype(grad))
 
     def pooled(*features: Tensor) -> Tensor:
         if argmax is None:
@@ -313,6 +315,6 @@ def _(grad: Tensor, shapes: list[int], argmax: Tensor | None, *rest: Any) -> lis
 
 @plain_form(offset_backward)
 def _(grad: Tensor, features: list[Tensor], rois: Tensor, levels: Any, offset: Tensor, *rest: Any) -> Tensor:
-    maps = [level.detach() for level in features]
+    maps, offset = [level.detach() for level in features], offset.to(coordinate_dtype(grad))
     found = gradients(lambda offset: reference.pool(maps, rois, levels, offset, *rest)[0], [offset], grad)
     return found[0].contiguous()

@@ -1,5 +1,6 @@
 """The focal loss of one-against-all classifiers."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from .. import reference
 from ..reference._loops import gradients
 from ..reference.iou_losses import mean_of_rows
+from ._autograd import register_gradient
 from ._checks import INDICES, check_choice, check_number, check_tensor, coordinate_dtype
 from ._library import define, plain_form
 
@@ -68,11 +70,11 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.gamma, ctx.alpha = inputs[3:]
 
 
-def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None, None]:
-    return _backward(grad, *ctx.saved_tensors, ctx.gamma, ctx.alpha), None, None, None, None
+def _gradient(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> tuple[Tensor, None, None, None, None]:
+    return _backward(grad, *saved, ctx.gamma, ctx.alpha), None, None, None, None
 
 
-torch.library.register_autograd(_forward, _gradient, setup_context=_save)
+register_gradient(_forward, _gradient, _save)
 
 
 @plain_form(_forward)

@@ -37,10 +37,13 @@ def test_equals_torchvision(device):
     assert_close(with_gradients(ops.modulated_deform_conv2d, arguments), with_gradients(peer, inferred))
 
 
-@pytest.mark.parametrize("channels", [2, 10, 16])
-def test_stretches_that_cut_across_images(device, channels, monkeypatch):
-    monkeypatch.setitem(_columns.STRETCH, device, 1)
-    arguments = made(device, True, n=5, channels=channels, padding=1)
+@pytest.mark.parametrize("channels, groups", [(2, 1), (10, 2), (16, 1)])
+@pytest.mark.parametrize("stretch", [1, 1 << 20])
+@pytest.mark.parametrize("method", ["cpu", "cuda"])
+def test_stretches_that_cut_across_images(device, channels, groups, stretch, method, monkeypatch):
+    monkeypatch.setitem(_columns.STRETCH, device, stretch)
+    monkeypatch.setitem(_columns.FILTER_GRADIENT, device, _columns.FILTER_GRADIENT[method])
+    arguments = made(device, True, n=5, channels=channels, padding=1, groups=groups)
     expected = with_gradients(reference.modulated_deform_conv2d, arguments)
     assert_close(with_gradients(ops.modulated_deform_conv2d, arguments), expected)
 

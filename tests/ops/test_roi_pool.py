@@ -136,10 +136,11 @@ def test_adaptive_sampling_is_capped(device):
     assert output[1].isfinite().all()
 
 
-@pytest.mark.skipif(EMULATED, reason="about how the CPU bounds its memory")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_millions_of_samples_on_one_image(device, dtype, layout):
+    if EMULATED and (dtype, layout) != (torch.float32, torch.contiguous_format):
+        pytest.skip("the other forms sum alike, and each takes the emulator seconds")
     features = torch.randn(1, 32, 12, 12, device=device).to(dtype, memory_format=layout)
     roi = torch.tensor([[0, 6, 6, 9, 7, 0.3]], device=device)
     one, one_gradient = with_gradient(reference.roi_align_rotated, features.double(), roi, 2, 1.0, 32)

@@ -1,0 +1,134 @@
+"""Shapes that cross the limits at which the sampling kernels change route, or go round again."""
+
+import math
+
+import pytest
+import torch
+
+from mmrot_ops import ops
+from tests.ops.table import DEVICES, map_tensors
+from tests.ops.table.sampling import ROWS, convolving, pixel_boxes, rois, uniform
+from tests.ops.test_table import assert_same, channels_last, evaluate, exact
+
+ROW = {row.name: row for row in ROWS}
+LAYOUTS = pytest.mark.parametrize(
+    "layout", [torch.Tensor.contiguous, channels_last], ids=["planar", "packed"]
+)
+pytestmark = pytest.mark.parametrize("device", DEVICES)
+
+
+def pooling(channels, shape, boxes, size, **options):
+    return dict(input=torch.randn(2, channels, *shape), rois=boxes, output_size=size, **options)
+
+
+def far_offsets():
+    offset = 4 * torch.randn(5, 2, 2, 3)
+    return pooling(128, (30, 41), rois(5, True), (2, 3), offset=offset, sampling_ratio=2)
+
+
+CASES = {
+    "more channels than a block takes": (
+        "roi_align_rotated",
+        lambda: pooling(296, (9, 13), rois(5, True, extent=12), 2, sampling_ratio=2),
+    ),
+    "thousands of RoIs on a few tiles": (
+        "roi_align",
+        lambda: pooling(16, (5, 11), rois(4200, False, extent=10), 1, sampling_ratio=1),
+    ),
+    "bins larger than a tile": (
+        "roi_align_rotated",
+        lambda: pooling(16, (45, 50), rois(6, True, extent=50) * torch.tensor([1, 1, 1, 2, 2, 1]), (1, 2)),
+    ),
+    "a dense grid in a RoI with no width": (
+        "roi_align_rotated",
+        lambda: pooling(16, (20, 20), torch.tensor([[1, 9.3, 8.2, 0, 15, 0.4]]), 2, sampling_ratio=6),
+    ),
+    "offsets that leave the RoI": ("deform_roi_pool", far_offsets),
+    "levels of odd sizes": (
+        "pyramid_roi_align",
+        lambda: dict(
+            features=[torch.randn(2, 32, *size) for size in [(19, 21), (9, 10), (1, 1)]],
+            rois=rois(40, True),
+            levels=torch.randint(3, (40,)),
+            output_size=2,
+            spatial_scales=[1 / 2, 1 / 4, 1 / 32],
+        ),
+    ),
+    "squares of pixels": (
+        "rotated_feature_align",
+        lambda: dict(features=torch.randn(2, 136, 18, 17), boxes=pixel_boxes(2, 18, 17), points=5),
+    ),
+    "whole slices in a group": (
+        "modulated_deform_conv2d",
+        convolving(True, 1, 256, 2, (3, 4), padding=1, deform_groups=2),
+    ),
+}
+
+
+@LAYOUTS
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
+@pytest.mark.parametrize("case", CASES)
+def test_values_and_gradients(device, case, dtype, layout):
+    torch.manual_seed(0)
+    name, make = CASES[case]
+    row = ROW[name]
+    arguments = map_tensors(make(), lambda t: t.to(device, dtype if t.is_floating_point() else None))
+    tolerance = {torch.float32: row.tolerance, torch.float64: 1e-9}.get(dtype, 2 * torch.finfo(dtype).eps)
+    assert_same(evaluate(row.op, row, arguments, layout), exact(row, arguments), tolerance)
+
+
+def test_memory_that_starts_off_a_16_byte_boundary(device):
+    torch.manual_seed(0)
+    row, arguments = ROW["deform_roi_pool"], map_tensors(far_offsets(), lambda t: t.to(device))
+
+    def shifted(tensor):
+        if tensor.dim() != 4:
+            return tensor
+        rows = tensor.permute(0, 2, 3, 1)
+        return torch.cat([rows.new_zeros(1), rows.flatten()])[1:].view(rows.shape).permute(0, 3, 1, 2)
+
+    assert_same(evaluate(row.op, row, arguments, shifted), exact(row, arguments), row.tolerance)
+
+
+def test_a_planar_gradient_of_a_channels_last_result(device):
+    """It is what a fully connected head sends back."""
+    torch.manual_seed(0)
+    arguments, grad = (
+        map_tensors(far_offsets(), lambda t: t.to(device)),
+        torch.randn(5, 128, 2, 3, device=device),
+    )
+    found = []
+    for layout in (torch.Tensor.contiguous, channels_last):
+        leaves = {name: layout(arguments[name]).detach().requires_grad_() for name in ("input", "offset")}
+        found.append(torch.autograd.grad(ops.deform_roi_pool(**arguments | leaves), [*leaves.values()], grad))
+    assert_same(*found, 1e-5)
+
+
+@LAYOUTS
+@pytest.mark.parametrize("channels, side", [(1, 2000), (16, 300)])
+def test_a_map_of_ones_pools_to_one_however_many_samples_a_bin_has(device, channels, side, layout):
+    ones = layout(torch.ones(1, channels, side, side, device=device)).requires_grad_()
+    pooled = ops.roi_align(ones, torch.tensor([[0.0, 0, 0, side, side]], device=device), 1)
+    torch.testing.assert_close(pooled, torch.ones_like(pooled), rtol=0, atol=2e-7)
+    (gradient,) = torch.autograd.grad(pooled.sum(), ones)
+    torch.testing.assert_close(
+        gradient.double().sum((2, 3)).flatten().cpu(), torch.ones(channels).double(), rtol=0, atol=1e-6
+    )
+
+
+@LAYOUTS
+def test_a_tap_of_no_weight_does_not_spread_a_nan(device, layout):
+    features = torch.ones(1, 128, 4, 4, device=device)
+    features[:, :, 2, :] = features[:, :, :, 2] = math.nan
+    on_a_pixel = torch.tensor([[0.0, 1, 1, 2, 2]], device=device)
+    assert ops.roi_align(layout(features), on_a_pixel, 1, 1.0, 1).eq(1).all()
+
+
+def test_boxes_whose_scaled_sides_are_inexact_are_finite(device):
+    """A check by `x - x == 0`, on a product that the compiler fuses, would pool zeros for nearly all."""
+    torch.manual_seed(0)
+    boxes = torch.cat(
+        [torch.zeros(50, 1), uniform(40, 60, 50, 2), uniform(5, 20, 50, 2), torch.rand(50, 1)], 1
+    )
+    pooled = ops.roi_align_rotated(torch.ones(1, 1, 40, 40, device=device), boxes.to(device), 1, 1 / 3, 1)
+    torch.testing.assert_close(pooled, torch.ones_like(pooled))
