@@ -14,13 +14,13 @@ ROWS = [row for row in all_rows() if hasattr(mmcv.ops, row.name)]
 OURS_ONLY = {"box_order", "labels"}
 
 
-def through_mmcv(row):
+def through_mmcv(row, source=mmcv.ops):
     """Most of mmcv's functions take no keywords, and its defaults are ours."""
     parameters = inspect.signature(row.op).parameters
 
     def call(**arguments):
         values = [arguments.get(name, p.default) for name, p in parameters.items() if name not in OURS_ONLY]
-        return getattr(mmcv.ops, row.name)(*values[: 3 if row.name == "nms_rotated" else None])
+        return getattr(source, row.name)(*values[: 3 if row.name == "nms_rotated" else None])
 
     return call
 

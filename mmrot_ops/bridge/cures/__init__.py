@@ -3,7 +3,7 @@
 This loads in the middle of an upstream import, so a cure imports torch or OpenMMLab inside its function.
 """
 
-from . import configs, mmcv, mmdet, mmengine, mmrotate
+from . import configs, direct, mmcv, mmdet, mmengine, mmrotate
 from ._hook import CURES, Cure, cure_imported_modules, find_cured_spec
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Cure",
     "configs",
     "cure_imported_modules",
+    "direct",
     "find_cured_spec",
     "mmcv",
     "mmdet",

@@ -29,22 +29,6 @@ def use_exact_iou(module: Any) -> None:
     module.diff_iou_rotated_2d = ops.diff_iou_rotated_2d
 
 
-@cure(
-    "mmcv.ops.deform_conv",
-    "deform_conv2d refuses a batch that im2col_step does not divide",
-    defines("deform_conv2d"),
-)
-def accept_any_batch(module: Any) -> None:
-    apply = module.deform_conv2d
-    defaults = (1, 0, 1, 1, 1, False)  # stride, padding, dilation, groups, deform_groups, bias
-
-    def deform_conv2d(input: Any, offset: Any, weight: Any, *settings: Any) -> Any:
-        # The step only sizes mmcv's scratch memory, and 1 divides every batch.
-        return apply(input, offset, weight, *(settings + defaults[len(settings) :])[: len(defaults)], 1)
-
-    module.deform_conv2d = deform_conv2d
-
-
 def _nothing_kept(boxes: Any) -> tuple[Any, Any]:
     return boxes.new_zeros((0, boxes.shape[-1] + 1)), boxes.new_zeros(0).long()
 

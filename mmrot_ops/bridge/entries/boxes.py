@@ -3,18 +3,14 @@
 from torch import Tensor
 
 from ... import ops
+from .. import direct
 
 __all__ = ["box_iou_rotated", "nms", "nms_rotated"]
 
 
-def _five_columns(boxes: Tensor) -> Tensor:
-    """mmrotate's evaluation leaves the scores attached, and an empty list may have any shape."""
-    return boxes.detach()[..., :5] if len(boxes) else boxes.new_empty(0, 5)
-
-
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
     mode = "iof" if mode_flag else "iou"
-    ious.copy_(ops.box_iou_rotated(_five_columns(boxes1), _five_columns(boxes2), mode, aligned).view_as(ious))
+    ious.copy_(direct.box_iou_rotated(boxes1, boxes2, mode, aligned).view_as(ious))
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from ... import ops
 from ...ops import deform_conv
 from ...ops._features import deterministic
+from ..direct import leading
 
 __all__ = [
     "deform_conv_backward_input",
@@ -28,15 +29,6 @@ def _settings(options: dict[str, Any], names: Sequence[str]) -> tuple:
     return values[0:2], values[2:4], values[4:6], options["group"], options["deformable_group"]
 
 
-def _leading(field: Tensor, output: Tensor) -> Tensor:
-    """Read a field that is larger than the output as mmcv does: DyHead's weights depend on it."""
-    shape = (field.shape[1], *output.shape[2:])
-    size = shape[0] * shape[1] * shape[2]
-    if field.dim() != 4 or field.shape[1:].numel() < size:
-        return field  # the op will say what is wrong with it
-    return field.flatten(1)[:, :size].unflatten(1, shape)
-
-
 def _fill_gradients(
     grad: Tensor, arguments: Sequence[Tensor | None], settings: tuple, buffers: Sequence[Tensor | None]
 ) -> None:
@@ -45,9 +37,9 @@ def _fill_gradients(
     with torch.enable_grad():  # Autograd undoes the rearrangement of the fields.
         leaves: list[Any] = [None if t is None else t.detach().requires_grad_() for t in arguments]
         input, weight, offset, mask = leaves
-        mask = None if mask is None else _leading(mask, grad)
+        mask = None if mask is None else leading(mask, grad.shape[2:])
         arranged = deform_conv.arrange(
-            input.to(grad.dtype), _leading(offset, grad), mask, weight.to(grad.dtype), *settings
+            input.to(grad.dtype), leading(offset, grad.shape[2:]), mask, weight.to(grad.dtype), *settings
         )
     gradients = deform_conv.conv_backward(grad.to(arranged[0].dtype), *arranged, wanted, deterministic())
     for leaf, used, gradient, buffer in zip(leaves, arranged, gradients, buffers, strict=False):
@@ -111,7 +103,7 @@ def modulated_deform_conv_forward(
     columns: Tensor,
     **options: Any,
 ) -> None:
-    fields = _leading(offset, output), _leading(mask, output)
+    fields = leading(offset, output.shape[2:]), leading(mask, output.shape[2:])
     given = bias if options["with_bias"] else None
     output.copy_(ops.modulated_deform_conv2d(input, *fields, weight, given, *_settings(options, _MODULATED)))
 

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ... import ops
+from .. import direct
 
 __all__ = [
     "box_iou_quadri",
@@ -18,9 +19,7 @@ __all__ = [
 
 
 def box_iou_quadri(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
-    # Evaluation leaves the score attached, as a ninth column.
-    overlaps = ops.box_iou_quadri(boxes1[..., :8], boxes2[..., :8], "iof" if mode_flag else "iou", aligned)
-    ious.copy_(overlaps.view(ious.shape))
+    ious.copy_(direct.box_iou_quadri(boxes1, boxes2, "iof" if mode_flag else "iou", aligned).view_as(ious))
 
 
 def nms_quadri(
