@@ -109,11 +109,14 @@ __global__ void __launch_bounds__(kIndexThreads)
   }
 }
 
-// Whether the search is sure to stay small beside the sums, wherever the patches lie.
+// Whether tiles are the better way. Their search must stay small beside the sums, wherever the patches lie.
 template <class T>
 bool suits_tiles(const Sampling<T>& sampling, const TileGrid& grid) {
   const Planes& map = grid.maps.level[0];
-  if (sampling.groups > 1 || sampling.cells() > 1024 || map.channels < kWarp / 2 || grid.tiles() == 0)
+  if (sampling.groups > 1 || sampling.cells() > 1024 || grid.tiles() == 0) return false;
+  // Few channels leave most lanes idle. That is worth it only where many RoIs' atomics would pile up on a
+  // pixel.
+  if (map.channels < kWarp / 2 && (sampling.refine || sampling.count * sampling.cells() < grid.tiles()))
     return false;
   if (greater(grid.tiles(), map.images * grid.first_row[grid.maps.levels]) >= INT_MAX / 2 ||
       sampling.count >= INT_MAX / 2)

@@ -4,6 +4,7 @@ Through `_ext`, mmcv would allocate and zero each result and gradient, and ours 
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -127,9 +128,9 @@ def sigmoid_focal_loss(
     gamma: float = 2.0,
     alpha: float = 0.25,
     weight: Tensor | None = None,
-    reduction: str = "mean",
+    reduction: Literal["none", "mean", "sum"] = "mean",
 ) -> Tensor:
-    loss = ops.sigmoid_focal_loss(input, target, float(gamma), float(alpha), weight, reduction)  # type: ignore[arg-type]
+    loss = ops.sigmoid_focal_loss(input, target, float(gamma), float(alpha), weight, reduction)
     return loss.to(input.dtype)
 
 
@@ -145,7 +146,9 @@ def box_iou_rotated(
     return ops.box_iou_rotated(*boxes, mode, aligned, clockwise).to(bboxes1.dtype)
 
 
-def box_iou_quadri(bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False) -> Tensor:
+def box_iou_quadri(
+    bboxes1: Tensor, bboxes2: Tensor, mode: Literal["iou", "iof"] = "iou", aligned: bool = False
+) -> Tensor:
     return ops.box_iou_quadri(first_columns(bboxes1, 8), first_columns(bboxes2, 8), mode, aligned).to(
         bboxes1.dtype
     )

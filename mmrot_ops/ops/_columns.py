@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from ._checks import coordinate_dtype
 from ._library import define
@@ -106,7 +107,7 @@ def _filter_gradient_by_product(rows: Tensor, columns: Tensor, filter: Tensor, g
 
 def _filter_gradient_by_convolution(rows: Tensor, columns: Tensor, filter: Tensor, groups: int) -> Tensor:
     """The same. By torch's defaults a GPU uses TF32 for a convolution, and not for a matrix product."""
-    found = torch.nn.grad.conv2d_weight(
+    found = conv2d_weight(
         _regroup(columns, filter.shape[1] * groups), filter.shape, _as_column(rows), groups=groups
     )
     return found.permute(0, 2, 3, 1).reshape(filter.shape[0], columns.shape[3], -1)

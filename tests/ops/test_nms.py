@@ -132,6 +132,23 @@ def test_scores_are_ordered_as_by_a_stable_sort(device, dtype, count):
     assert torch.equal(kept.cpu(), scores.argsort(descending=True, stable=True))
 
 
+def test_a_negative_nan_comes_first_even_if_torch_sorts_by_bits(device):
+    """CUDA's radix sort does, from 129 numbers up. The emulator needs it stood in for."""
+
+    def argsort_by_bits(values, *, stable, dim=-1, descending=False):
+        bits = values.view(torch.int32)
+        return torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits).sort(stable=True, descending=descending)[1]
+
+    torch.manual_seed(0)
+    scores = torch.rand(200)
+    scores[[7, 90]] = torch.tensor([-math.nan, math.nan])
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("argsort.stable", argsort_by_bits, "CPU")
+        assert scores.argsort(stable=True, descending=True)[-1] == 7
+        kept = ops.nms(horizontal(200).to(device), scores.to(device), 1.0)[1]
+    assert kept[:2].tolist() == [7, 90]
+
+
 @pytest.mark.parametrize("offset", [0, 1])
 def test_bad_horizontal_boxes_survive_and_suppress_nothing(device, offset):
     torch.manual_seed(0)
