@@ -51,6 +51,10 @@ def load(name: str | os.PathLike, options: Mapping[str, Any] | None = None) -> C
         raise
     except Exception as error:  # A config is a program, and fails in any number of ways.
         raise InputError(_describe(error, path)) from error
+    try:  # A pure-Python config imports each name at its first use, which may be hours into a run.
+        list(nodes([cfg[key] for key in cfg.to_dict()]))
+    except ImportError as error:
+        raise InputError(str(error)) from error
     # The runner prints the config five times and once per checkpoint, and yapf takes half a second each time.
     object.__setattr__(cfg, "_format_python_code", False)
     try:

@@ -51,6 +51,13 @@ def test_a_fault_in_a_config_or_its_base_is_placed(name, text, message):
         config_files.load(name)
 
 
+@pytest.mark.parametrize("line", ["from mmdet.models import FPM", "from mmdet.modls import FPM"])
+def test_a_mistyped_import_of_a_pure_python_config_is_placed(line):
+    Path("pure.py").write_text(f"{line}\nmodel = dict(neck=dict(type=FPM))")
+    with pytest.raises(InputError, match=r"Failed to import .* in pure\.py, line 1"):
+        config_files.load("pure.py")
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [

@@ -72,7 +72,9 @@ def open_trained(
     adopted = adopt_network(cfg, checkpoint, options)
     if note := convert_mmrotate0(checkpoint, cfg.model, source):
         notify(note)
-    init_default_scope(cfg.get("default_scope") or "mmengine")
+    # A pure-Python config sets None, so that each package finds the types in its own default arguments.
+    if scope := cfg.get("default_scope", "mmengine"):
+        init_default_scope(scope)
     classes = classes_of(checkpoint) or _configured_classes(cfg)
     detector, record = given, record_of(checkpoint)
     if stored is None or not adopted:

@@ -64,7 +64,7 @@ def _unknown(node: Any, classes: frozenset[str], parent: Any = None) -> Iterator
                 if not (isinstance(child, str) and known and (scope in SCOPES or not dot)):
                     yield str(child)
             elif key in ("_scope_", "default_scope"):
-                if child not in SCOPES:
+                if child is not None and child not in SCOPES:
                     yield str(child)
             else:
                 yield from _unknown(child, classes, key)

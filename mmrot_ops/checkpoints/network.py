@@ -106,7 +106,7 @@ def _with_options(model: dict[str, Any], options: Mapping[str, Any] | None) -> A
     return holder.model
 
 
-def misfit(model: Any, scope: str, checkpoint: Mapping[str, Any], source: Any = "") -> str | None:
+def misfit(model: Any, scope: str | None, checkpoint: Mapping[str, Any], source: Any = "") -> str | None:
     """Why a network cannot be built and given the checkpoint's weights, if it cannot."""
     try:
         with DefaultScope.overwrite_default_scope(scope):

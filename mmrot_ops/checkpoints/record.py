@@ -37,7 +37,7 @@ def describe(cfg: Mapping[str, Any] | Config) -> dict[str, Any]:
     trained_on = dataset_of(ConfigDict(cfg.get("train_dataloader") or loader or {}))
     return {
         "model": cfg.get("model"),
-        "default_scope": cfg.get("default_scope") or "mmengine",
+        "default_scope": cfg.get("default_scope", "mmengine"),
         "channels_last": bool(cfg.get("channels_last")),
         "steps": image_steps(dataset.get("pipeline") or [], tiled=False),
         "aerial": type_of(dataset or trained_on).startswith("DOTA"),

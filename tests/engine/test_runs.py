@@ -2,19 +2,23 @@
 
 import errno
 import shutil
+from collections import OrderedDict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
 from mmengine.fileio import LocalBackend
-from mmengine.registry import RUNNERS
+from mmengine.logging import MessageHub
+from mmengine.registry import MODELS, RUNNERS, DefaultScope
 from mmengine.runner import Runner as StockRunner
 
 from mmrot_ops.datasets import folder as folders
 from mmrot_ops.datasets.images import read_image
 from mmrot_ops.engine import Detector
+from mmrot_ops.engine.hooks import FiniteLossHook
 from mmrot_ops.engine.train import train
 from mmrot_ops.errors import InputError
 from mmrot_ops.evaluation import RotatedAPMetric
@@ -128,6 +132,59 @@ train_dataloader.dataset.pipeline = [
     assert names("work_dirs/pure") == ["epoch_1.pth", "epoch_2.pth"]
     assert runner.train_dataloader.dataset[0]["inputs"].shape == (3, 64, 64)
     assert Config.fromfile("work_dirs/pure/pure.py").tiling == dict(size=64, overlap=16, scale=0.5)
+
+
+def test_a_pure_python_config_predicts_under_no_scope(monkeypatch):
+    """Its assigner's default argument names a type that only mmdet's own registry knows."""
+    monkeypatch.setattr(DefaultScope, "_instance_dict", OrderedDict())
+    Path("pure.py").write_text("""
+from mmdet.models import DetDataPreprocessor, ResNet, RetinaHead, RetinaNet
+from mmdet.models.task_modules import MaxIoUAssigner
+
+default_scope = None
+model = dict(
+    type=RetinaNet,
+    data_preprocessor=dict(type=DetDataPreprocessor),
+    backbone=dict(type=ResNet, depth=18, base_channels=2, out_indices=(1,)),
+    neck=None,
+    bbox_head=dict(
+        type=RetinaHead,
+        num_classes=1,
+        in_channels=4,
+        feat_channels=4,
+        anchor_generator=dict(type="AnchorGenerator", scales=[1], ratios=[1], strides=[8]),
+    ),
+    train_cfg=dict(assigner=dict(type=MaxIoUAssigner, pos_iou_thr=0.5, neg_iou_thr=0.4)),
+    test_cfg=dict(score_thr=0, nms=dict(type="nms", iou_threshold=0.5), max_per_img=3),
+)
+""")
+    weights = MODELS.build(Config.fromfile("pure.py").model).state_dict()
+    torch.save(dict(state_dict=weights, meta=dict(dataset_meta=dict(classes=["car"]))), "w.pth")
+    assert Detector("pure.py", "w.pth")(np.zeros((32, 32), np.uint8), score_thr=0).names == ["car"] * 3
+
+
+def test_the_bands_reach_training_and_validation_and_stay_on_resuming(data):
+    assert run("train", TINY, "--data", data, "--bands", "2") == 0
+    runner = train(TINY, data, resume="auto")
+    tile = runner.train_dataloader.dataset[0]["inputs"]
+    assert tile[0].equal(tile[2]) and runner.val_loop.bands == (2,)
+    with pytest.raises(InputError, match=r"The run to resume reads the bands \(2,\)"):
+        train(TINY, data, resume="auto", cfg_options={"bands": "3,2,1"})
+
+
+def test_a_loss_scaler_may_skip_some_steps_and_a_flat_box_is_named():
+    from mmrotate.structures import RotatedBoxes
+
+    hook, hub = FiniteLossHook(patience=3), MessageHub("skipping")
+    wrapper = SimpleNamespace(loss_scaler=SimpleNamespace(is_enabled=lambda: True))
+    runner = SimpleNamespace(message_hub=hub, optim_wrapper=wrapper, iter=0)
+    objects = SimpleNamespace(bboxes=RotatedBoxes([[9.0, 9, 0, 5, 0]]))
+    batch = dict(data_samples=[SimpleNamespace(img_path="a.png", gt_instances=objects)])
+    with pytest.raises(InputError, match=r"at step 4: loss, on a\.png\. A box in a\.png has no area"):
+        for runner.iter, loss in enumerate([np.inf, np.inf, 1, np.nan, np.nan, np.nan, 1]):
+            hub.update_scalar("train/loss", loss)
+            hook.after_train_iter(runner, 0, batch, dict(loss=loss))
+    assert runner.iter == 5
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_at_its_images(data, monkeypatch):
