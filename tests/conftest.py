@@ -1,13 +1,29 @@
 """The fixtures that several packages' tests share. They import the extras only when they are used."""
 
 import pytest
+import torch
 
 from tests.support.commands import run
+
+# The tests of these packages write files by relative paths.
+WRITERS = {"checkpoints", "commands", "engine", "inference"}
+
+
+@pytest.fixture(autouse=True)
+def same_start(request):
+    torch.manual_seed(0)
+    if request.path.parent.name in WRITERS:
+        request.getfixturevalue("in_a_scratch_folder")
 
 
 @pytest.fixture
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
 
 
 @pytest.fixture(scope="session")

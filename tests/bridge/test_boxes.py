@@ -8,11 +8,6 @@ from mmrot_ops import reference
 from tests.ops.table.boxes import horizontal, rotated
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("mode", ["iou", "iof"])
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.parametrize("clockwise", [False, True])

@@ -59,7 +59,6 @@ def test_nothing_is_zeroed_or_copied(row):
     ],
 )
 def test_layers_go_direct_and_keep_channels_last(name, settings, rotated):
-    torch.manual_seed(0)
     layer, features, boxes = getattr(mmcv.ops, name)(*settings), torch.randn(2, 8, 10, 10), rois(5, rotated)
     function = next(f for f, (_, autograd_class) in FUNCTIONS.items() if autograd_class == f"{name}Function")
     assert not copies_made(lambda: layer(features, boxes))
@@ -70,7 +69,6 @@ def test_layers_go_direct_and_keep_channels_last(name, settings, rotated):
 
 @pytest.mark.parametrize("name", ["DeformRoIPoolPack", "ModulatedDeformRoIPoolPack"])
 def test_layers_that_view_a_pooled_result_take_channels_last_features(name):
-    torch.manual_seed(0)
     layer, features, boxes = getattr(mmcv.ops, name)(3, 8, 16), torch.randn(2, 8, 40, 40), rois(5, False)
     torch.testing.assert_close(layer(channels_last(features), boxes), layer(features, boxes))
 

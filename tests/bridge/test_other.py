@@ -10,7 +10,6 @@ mmcv_ops = pytest.importorskip("mmcv.ops")
 
 
 def test_active_rotated_filter():
-    torch.manual_seed(0)
     weight = torch.randn(3, 2, 4, 3, 3, requires_grad=True)
     indices = (torch.rand(36, 8).argsort(0).int() + 1).reshape(4, 3, 3, 8)
     got = mmcv_ops.active_rotated_filter(weight, indices)
@@ -24,7 +23,6 @@ def test_active_rotated_filter():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_chamfer_distance_of_sets_of_different_odd_sizes(dtype):
-    torch.manual_seed(0)
     sets = [torch.rand(2, size, 2, dtype=dtype, requires_grad=True) for size in (5, 9)]
     got, want = mmcv_ops.chamfer_distance(*sets), reference.chamfer_distance(*sets)
     torch.testing.assert_close(got, want, check_dtype=False, rtol=0, atol=1e-6)
@@ -35,7 +33,6 @@ def test_chamfer_distance_of_sets_of_different_odd_sizes(dtype):
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 @pytest.mark.parametrize("weight", [None, torch.tensor([0.5, 2.0, 3.0])])
 def test_sigmoid_focal_loss(weight, reduction):
-    torch.manual_seed(0)
     logits = torch.randn(4, 3, requires_grad=True)
     arguments = (logits, torch.tensor([2, 3, 0, 1]), 1.5, 0.3, weight, reduction)
     got, want = mmcv_ops.sigmoid_focal_loss(*arguments), reference.sigmoid_focal_loss(*arguments)
@@ -45,6 +42,5 @@ def test_sigmoid_focal_loss(weight, reduction):
 
 @pytest.mark.parametrize("method", ["naive", "linear", "gaussian"])
 def test_soft_nms(method):
-    torch.manual_seed(0)
     arguments = detections(50, method=method, min_score=0.1, offset=1)
     torch.testing.assert_close(mmcv_ops.soft_nms(**arguments), reference.soft_nms(**arguments))

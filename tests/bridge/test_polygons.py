@@ -13,11 +13,6 @@ ext = pytest.importorskip("mmcv._ext")
 diff_iou = pytest.importorskip("mmcv.ops.diff_iou_rotated")
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("mode, aligned", [("iou", False), ("iof", False), ("iou", True)])
 def test_box_iou_quadri_ignores_a_score_column(mode, aligned):
     first, second = quads(6, 5), quads(6, 5)

@@ -10,13 +10,8 @@ from tests.bridge.by_ext import BY_EXT
 from tests.ops.table.sampling import convolving, pixel_boxes, rois
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 @pytest.fixture(params=[torch.contiguous_format, torch.channels_last], ids=["planar", "channels-last"])
-def features(request, seed):
+def features(request):
     return torch.randn(2, 16, 10, 11).contiguous(memory_format=request.param).requires_grad_()
 
 

@@ -4,7 +4,8 @@ from mmengine import ConfigDict
 from mmengine.structures import InstanceData
 from mmrotate.structures import RotatedBoxes
 
-from .helpers import build, outputs_and_gradients, pyramid, randomise
+from tests.support.gradients import with_mixed_gradients
+from tests.support.models import build, pyramid, randomise
 
 STRIDES = [8, 16]
 META = [{"img_shape": (64, 96), "pad_shape": (64, 96)}] * 2
@@ -77,11 +78,13 @@ def test_its_boxes_feed_a_further_stage():
 
 @pytest.mark.parametrize("alignment", [R3DET, S2ANET], ids=["r3det", "s2anet"])
 class TestBothAlignments:
-    def test_alignment_compiles_to_one_graph(self, alignment):
+    def test_alignment_compiles_to_one_graph(self, fresh_compiler, alignment):
         module = head(alignment)
-        args = module.feat_refine_module, pyramid(STRIDES), make_rois()
+        args = pyramid(STRIDES), make_rois()
         compiled = torch.compile(module.feature_refine, backend="aot_eager", fullgraph=True)
-        torch.testing.assert_close(outputs_and_gradients(*args, call=compiled), outputs_and_gradients(*args))
+        torch.testing.assert_close(
+            with_mixed_gradients(compiled, *args), with_mixed_gradients(module.feature_refine, *args)
+        )
 
     @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
     def test_autocast_keeps_deltas_in_float32(self, alignment, dtype):

@@ -3,7 +3,8 @@ import torch
 from mmengine.runner.checkpoint import load_state_dict
 from mmrotate.structures import RotatedBoxes
 
-from .helpers import build, outputs_and_gradients, pyramid, randomise
+from tests.support.gradients import with_mixed_gradients
+from tests.support.models import build, pyramid, randomise
 
 STRIDES = [8, 32]
 SIZES = {"feat_channels": 8, "strides": STRIDES}
@@ -31,7 +32,7 @@ def test_align_conv_equals_the_stock_one(kernel_size):
     ours.load_state_dict(stock.state_dict())
     features = pyramid(STRIDES, dtype=torch.float64)
     args = features, make_anchors(features)
-    torch.testing.assert_close(outputs_and_gradients(ours, *args), outputs_and_gradients(stock, *args))
+    torch.testing.assert_close(with_mixed_gradients(ours, *args), with_mixed_gradients(stock, *args))
 
 
 def test_yx_refinement_equals_the_stock_one():
@@ -39,7 +40,7 @@ def test_yx_refinement_equals_the_stock_one():
     ours.load_state_dict(stock.state_dict())
     features = pyramid(STRIDES, dtype=torch.float64)
     args = features, make_anchors(features)
-    torch.testing.assert_close(outputs_and_gradients(ours, *args), outputs_and_gradients(stock, *args))
+    torch.testing.assert_close(with_mixed_gradients(ours, *args), with_mixed_gradients(stock, *args))
 
 
 def test_by_default_refinement_samples_at_the_box():
@@ -85,18 +86,18 @@ class TestBothModules:
         for name, parameter in module.named_parameters():
             assert parameter.std().item() == pytest.approx(0 if "bias" in name else 0.01, rel=0.1)
 
-    def test_compiles_to_one_graph(self, kind, options):
+    def test_compiles_to_one_graph(self, fresh_compiler, kind, options):
         module, features = build(kind, **SIZES, **options), pyramid(STRIDES)
-        args = module, features, make_anchors(features)
+        args = features, make_anchors(features)
         compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
-        torch.testing.assert_close(outputs_and_gradients(*args, call=compiled), outputs_and_gradients(*args))
+        torch.testing.assert_close(with_mixed_gradients(compiled, *args), with_mixed_gradients(module, *args))
 
     @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
     def test_autocast_is_close_to_float32(self, kind, options, dtype):
         module, features = build(kind, **SIZES, **options), pyramid(STRIDES, dtype=dtype)
         anchors = make_anchors([level.float() for level in features])
         with torch.autocast("cpu", dtype):
-            outputs, gradients = outputs_and_gradients(module, features, anchors)
+            outputs, *gradients = with_mixed_gradients(module, features, anchors)
         expected = module([level.float() for level in features], anchors)
         step = 8 * torch.finfo(dtype).eps
         torch.testing.assert_close([level.float() for level in outputs], expected, atol=step, rtol=step)

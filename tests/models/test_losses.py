@@ -10,21 +10,13 @@ from mmdet.registry import MODELS
 from mmrot_ops import reference
 from mmrot_ops.models import FusedGIoULoss, RotatedDIoULoss, RotatedGIoULoss
 from tests.ops.table.boxes import horizontal, rotated
+from tests.support.gradients import with_mixed_gradients
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
-def value_and_gradients(loss, *tensors, **options):
-    tensors = [
-        t if t is None or not t.is_floating_point() else t.clone().requires_grad_(i < 2)
-        for i, t in enumerate(tensors)
-    ]
-    value = loss(*tensors, **options)
-    mix = torch.linspace(1, 2, value.numel()).view(value.shape)
-    return value, torch.autograd.grad(value, tensors[:2], mix, materialize_grads=True)
+def value_and_gradients(loss, pred, target, *args, **options):
+    return with_mixed_gradients(
+        loss, pred.clone().requires_grad_(), target.clone().requires_grad_(), *args, **options
+    )
 
 
 WEIGHTS = {
@@ -128,8 +120,7 @@ def test_rotated_diou_loss_of_upright_boxes_equals_mmdets():
 @pytest.mark.parametrize(
     "kind, make", [(FusedGIoULoss, horizontal), (RotatedGIoULoss, rotated), (RotatedDIoULoss, rotated)]
 )
-def test_one_graph_serves_every_size_and_avg_factor(kind, make):
-    torch.compiler.reset()
+def test_one_graph_serves_every_size_and_avg_factor(fresh_compiler, kind, make):
     compiled = torch.compile(kind(), fullgraph=True, dynamic=True, backend="aot_eager")
     for count in (9, 14):
         inputs = make(count), make(count), torch.rand(count)

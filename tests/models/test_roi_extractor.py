@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from mmrot_ops import layers
-
-from .helpers import build, outputs_and_gradients, pyramid, randomise
+from tests.support.gradients import with_mixed_gradients
+from tests.support.models import build, pyramid, randomise
 
 STRIDES = [4, 8, 16]
 PACK = {"output_size": (3, 2), "output_channels": 8, "deform_fc_channels": 6, "gamma": 0.2}
@@ -56,7 +56,7 @@ def test_equals_the_stock_extractor(layer, columns, strides, factor):
     )
     ours.load_state_dict(stock.state_dict())
     args = pyramid(strides, dtype=torch.float64), make_rois(columns, dtype=torch.float64), factor
-    torch.testing.assert_close(outputs_and_gradients(ours, *args), outputs_and_gradients(stock, *args))
+    torch.testing.assert_close(with_mixed_gradients(ours, *args), with_mixed_gradients(stock, *args))
 
 
 def test_rotated_rois_rescale_by_height_then_width():
@@ -83,7 +83,7 @@ def test_equals_its_own_layers_called_level_by_level(layer, columns):
 def test_levels_without_rois_get_zero_gradients(layer, columns, count):
     module = extractor(layer)
     rois = torch.tensor([[0, 20, 20, 8, 8, 0.3]])[:count]
-    (pooled,), gradients = outputs_and_gradients(module, pyramid(STRIDES), rois)
+    pooled, *gradients = with_mixed_gradients(module, pyramid(STRIDES), rois)
     assert pooled.shape == (count, 8, *module.roi_layers[0].output_size)
     assert [bool(gradient.any()) for gradient in gradients[:3]] == [count > 0, False, False]
 
@@ -94,7 +94,7 @@ def test_a_bad_roi_pools_zeros_and_spares_the_others(layer, columns, bad):
     module, features, rois = extractor(layer), pyramid(STRIDES), make_rois(columns)
     expected = module(features, rois).detach()
     rois[3, 3], expected[3] = bad, 0
-    (pooled,), gradients = outputs_and_gradients(module, features, rois)
+    pooled, *gradients = with_mixed_gradients(module, features, rois)
     torch.testing.assert_close(pooled, expected)
     assert all(gradient.isfinite().all() for gradient in gradients)
 
@@ -107,16 +107,16 @@ def test_a_new_pack_does_not_deform(kind, share):
 
 
 @every({"rotated": CASES["rotated"], "rotated pack": ROTATED_PACK})
-def test_compiles_to_one_graph_for_any_number_of_rois(layer, columns):
+def test_compiles_to_one_graph_for_any_number_of_rois(fresh_compiler, layer, columns):
     module, features = extractor(layer), pyramid(STRIDES)
     compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
     for count, stance in [(24, "default"), (13, "fail_on_recompile")]:
         rois = make_rois(columns, count)
         torch._dynamo.mark_dynamic(rois, 0)
         with torch.compiler.set_stance(stance):
-            got = outputs_and_gradients(module, features, rois, 1.3, call=compiled)
+            got = with_mixed_gradients(compiled, features, rois, 1.3)
         torch.testing.assert_close(
-            got, outputs_and_gradients(module, features, rois, 1.3), atol=1e-4, rtol=1e-4
+            got, with_mixed_gradients(module, features, rois, 1.3), atol=1e-4, rtol=1e-4
         )
 
 
@@ -133,7 +133,7 @@ def test_autocast_keeps_rois_in_float32(dtype):
         featmap_strides=[1],
     )
     with torch.autocast("cpu", dtype):
-        (pooled,), gradients = outputs_and_gradients(module, [features.requires_grad_()], rois)
+        pooled, *gradients = with_mixed_gradients(module, [features.requires_grad_()], rois)
     torch.testing.assert_close(pooled, torch.ones(1, 8, 3, 2, dtype=dtype))
     assert all(gradient.isfinite().all() for gradient in gradients)
 
@@ -174,6 +174,6 @@ def test_a_layers_own_forward_is_called(way, count):
     for layer in module.roi_layers if way == "hook" else ():
         layer.register_forward_hook(lambda layer, inputs, pooled: pooled.square())
     torch.testing.assert_close(
-        outputs_and_gradients(module, features, rois, 1.3),
-        outputs_and_gradients(plain, features, rois, 1.3, call=lambda *args: plain(*args).square()),
+        with_mixed_gradients(module, features, rois, 1.3),
+        with_mixed_gradients(lambda *args: plain(*args).square(), features, rois, 1.3),
     )

@@ -10,6 +10,7 @@ from mmrot_ops import ops, reference
 from tests.ops.exact_boxes import KINDS, exact_overlaps, hard_pairs
 from tests.ops.table import DEVICES
 from tests.ops.table.boxes import rotated
+from tests.support.gradients import with_sum_gradients
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
@@ -28,8 +29,7 @@ def solved(kind, count):
 
 
 def gradients(function, first, second, mode):
-    first, second = first.clone().requires_grad_(), second.clone().requires_grad_()
-    return torch.autograd.grad(function(first, second, mode, aligned=True).sum(), (first, second))
+    return with_sum_gradients(function, first, second, mode, aligned=True, leading=2)[1:]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -72,7 +72,6 @@ def test_a_positive_angle_turns_x_towards_y(device):
 
 
 def test_equal_disjoint_and_nested_boxes_get_exact_values(device):
-    torch.manual_seed(0)
     boxes, others = rotated(60), rotated(60)
     apart = reference.box_iou_rotated(boxes.double(), others.double()) == 0
     assert apart.any() and torch.equal(
@@ -91,7 +90,6 @@ def test_equal_disjoint_and_nested_boxes_get_exact_values(device):
     + [(2, 0), (3, -4), (slice(2, 4), -9)],
 )
 def test_a_bad_box_overlaps_nothing_and_disturbs_nothing(device, column, value):
-    torch.manual_seed(0)
     boxes = rotated(20, scene=5.0).to(device)
     broken, good = boxes.clone(), torch.arange(20, device=device) != 7
     broken[7, column] = value
@@ -129,7 +127,6 @@ def test_equal_boxes_are_at_rest(device, mode):
 @pytest.mark.parametrize("mode", ["iou", "iof", "giou"])
 @pytest.mark.parametrize("angle", [0.0, 0.7])
 def test_gradcheck_on_parallel_boxes(device, mode, angle):
-    torch.manual_seed(0)
     first, second = rotated(12).double(), rotated(12).double()
     first[:, 4] = second[:, 4] = angle
     inputs = first.to(device).requires_grad_(), second.to(device).requires_grad_()

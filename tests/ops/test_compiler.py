@@ -9,12 +9,8 @@ from torch.utils._pytree import tree_leaves
 from tests.ops.test_table import ROWS, assert_same, evaluate
 from tests.ops.tracing import Call, counted, dynamic_shapes, resized
 
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 over_rows = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-
-
-@pytest.fixture(autouse=True)
-def _fresh_compiler():
-    torch.compiler.reset()
 
 
 def check_one_graph(row, case, backend):

@@ -9,6 +9,7 @@ from mmrot_ops import ops, reference
 from mmrot_ops.ops import _columns
 from tests.ops.table import DEVICES, map_tensors
 from tests.ops.table.sampling import convolving
+from tests.support.gradients import with_mixed_gradients
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
@@ -16,12 +17,6 @@ pytestmark = pytest.mark.parametrize("device", DEVICES)
 def made(device, *args, **options):
     torch.manual_seed(0)
     return map_tensors(convolving(*args, **options)(), lambda t: t.to(device).double().requires_grad_())
-
-
-def with_gradients(function, arguments):
-    output = function(**arguments)
-    inputs = [t for t in arguments.values() if isinstance(t, torch.Tensor) and t.requires_grad]
-    return output, *torch.autograd.grad(output.sin().sum(), inputs)
 
 
 def test_zero_offsets_give_a_plain_convolution(device):
@@ -34,7 +29,9 @@ def test_equals_torchvision(device):
     peer = pytest.importorskip("torchvision.ops").deform_conv2d
     arguments = made(device, True, padding=1, stride=2, groups=2, deform_groups=3)
     inferred = {name: value for name, value in arguments.items() if "groups" not in name}
-    assert_close(with_gradients(ops.modulated_deform_conv2d, arguments), with_gradients(peer, inferred))
+    assert_close(
+        with_mixed_gradients(ops.modulated_deform_conv2d, **arguments), with_mixed_gradients(peer, **inferred)
+    )
 
 
 @pytest.mark.parametrize("channels, groups", [(2, 1), (10, 2), (16, 1)])
@@ -44,16 +41,16 @@ def test_stretches_that_cut_across_images(device, channels, groups, stretch, met
     monkeypatch.setitem(_columns.STRETCH, device, stretch)
     monkeypatch.setitem(_columns.FILTER_GRADIENT, device, _columns.FILTER_GRADIENT[method])
     arguments = made(device, True, n=5, channels=channels, padding=1, groups=groups)
-    expected = with_gradients(reference.modulated_deform_conv2d, arguments)
-    assert_close(with_gradients(ops.modulated_deform_conv2d, arguments), expected)
+    expected = with_mixed_gradients(reference.modulated_deform_conv2d, **arguments)
+    assert_close(with_mixed_gradients(ops.modulated_deform_conv2d, **arguments), expected)
 
 
 @pytest.mark.parametrize("only", ["input", "weight", "offset", "mask"])
 def test_each_gradient_alone(device, only):
     arguments = made(device, True, padding=1)
     arguments = map_tensors(arguments, torch.Tensor.detach) | {only: arguments[only]}
-    expected = with_gradients(reference.modulated_deform_conv2d, arguments)
-    assert_close(with_gradients(ops.modulated_deform_conv2d, arguments), expected)
+    expected = with_mixed_gradients(reference.modulated_deform_conv2d, **arguments)
+    assert_close(with_mixed_gradients(ops.modulated_deform_conv2d, **arguments), expected)
 
 
 @pytest.mark.parametrize("shift, slope", [(-1.0, 0.0), (0.0, 2.0), (1.0, -5.0)])
@@ -68,7 +65,7 @@ def test_at_whole_pixels_the_slope_is_towards_the_next_but_zero_at_minus_one(dev
 def test_a_wild_offset_or_box_samples_zero(device, value):
     arguments = made(device, False, padding=1)
     arguments["offset"] = torch.full_like(arguments["offset"], value).requires_grad_()
-    assert not any(result.any() for result in with_gradients(ops.deform_conv2d, arguments))
+    assert not any(result.any() for result in with_mixed_gradients(ops.deform_conv2d, **arguments))
     if value != 1e30:
         boxes = torch.ones(5, 5, device=device).fill_diagonal_(value)
         assert not ops.oriented_align_conv(

@@ -13,7 +13,6 @@ pytestmark = pytest.mark.parametrize("device", DEVICES)
 
 
 def test_overlaps_have_the_bits_of_box_iou_rotated(device):
-    torch.manual_seed(0)
     priors, boxes = (
         rotated(1500, scene=300.0, low=0.1).to(device),
         rotated(300, scene=300.0, low=0.1).to(device),
@@ -33,7 +32,6 @@ def test_every_prior_around_a_small_box_ties(device, assign_all, expected):
 @pytest.mark.parametrize("make", [horizontal, rotated])
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 def test_bad_boxes_match_nothing_and_disturb_nothing(device, make, value):
-    torch.manual_seed(0)
     priors, boxes = make(90).to(device), make(20).to(device)
     options = dict(pos_iou_thr=0.5, neg_iou_thr=0.3, min_pos_iou=0.1, ignore_iof_thr=0.5)
     expected, overlaps = ops.max_iou_assign(priors[4:], boxes[:16], **options)

@@ -61,7 +61,6 @@ def greedy(boxes, scores, threshold, labels):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("threshold, classes", [(0.1, 1), (0.6, 3)])
 def test_unkind_layouts(device, layout, threshold, classes):
-    torch.manual_seed(0)
     count = 300 if EMULATED else 2200
     boxes, scores, labels = (
         LAYOUTS[layout](count).to(device),
@@ -75,7 +74,6 @@ def test_unkind_layouts(device, layout, threshold, classes):
 @pytest.mark.skipif(EMULATED, reason="too large to emulate")
 def test_a_large_scene_equals_its_separate_parts(device):
     """Only large inputs are searched ahead by several threads. A late pile overflows their lists."""
-    torch.manual_seed(0)
     parts, size = 40, 1000
     boxes, scores = rotated(parts * size, scene=700.0), torch.rand(parts * size)
     boxes[:size, :2] /= 100
@@ -123,7 +121,6 @@ def test_an_iou_equal_to_the_threshold_does_not_suppress(device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("count", [20, 200])
 def test_scores_are_ordered_as_by_a_stable_sort(device, dtype, count):
-    torch.manual_seed(0)
     values = torch.tensor(
         [math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, -2, 1, 1 + 1e-12, 1e-40], dtype=dtype
     )
@@ -151,7 +148,6 @@ def test_a_negative_nan_comes_first_even_if_torch_sorts_by_bits(device):
 
 @pytest.mark.parametrize("offset", [0, 1])
 def test_bad_horizontal_boxes_survive_and_suppress_nothing(device, offset):
-    torch.manual_seed(0)
     boxes, scores = horizontal(100).to(device), torch.rand(100, device=device)
     for start, value in enumerate([math.nan, math.inf, -math.inf]):
         boxes[4 * start : 4 * start + 4].fill_diagonal_(value)

@@ -100,7 +100,6 @@ def test_soft_nms_exempts_only_the_first_selection_from_min_score():
 
 @pytest.mark.parametrize("method", ["naive", "linear", "gaussian"])
 def test_soft_nms_with_ties_and_bad_values(method):
-    torch.manual_seed(0)
     boxes, scores = detections(150)["boxes"].double(), torch.randint(1, 4, (150,)).double()
     boxes[1, 0], boxes[2, 2], boxes[3], boxes[4], scores[5] = (
         math.nan,

@@ -134,7 +134,6 @@ def test_many_overlaps_are_exact(kind, dtype, device):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_references_agree_on_every_kind(kind, device):
-    torch.manual_seed(0)
     first, second, points = (rows.to(device).double() for rows in generate(kind, 40, torch.float32))
     for name, rows in (("box_iou_quadri", first), ("convex_iou", points), ("convex_giou", points)):
         got, want = (getattr(module, name)(rows, second) for module in (ops, reference))
@@ -145,7 +144,6 @@ def test_references_agree_on_every_kind(kind, device):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_rectangle_is_least_and_encloses_the_points(kind, device):
-    torch.manual_seed(0)
     points = generate(kind, 3 * COUNT, torch.float64)[2]
     for row, rectangle in zip(points, ops.min_area_polygons(points.to(device)).cpu(), strict=True):
         cloud, corners = torch.view_as_complex(row.view(9, 2)), torch.view_as_complex(rectangle.view(4, 2))
@@ -161,7 +159,6 @@ def test_rectangle_is_least_and_encloses_the_points(kind, device):
 
 @pytest.mark.parametrize("kind", ["lattice", "turned lattice", "one ulp apart", "far"])
 def test_points_in_polygons_is_exact(kind, device):
-    torch.manual_seed(0)
     _, polygons, points = generate(kind, 20, torch.float32)
     points = points.view(-1, 2)
     want = [[exact.is_inside(exact.outline(p)[0], exact.outline(q)) for q in polygons] for p in points]
@@ -254,7 +251,6 @@ def test_giou_without_area_is_finite(device):
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 1e300])
 def test_a_bad_row_meets_nothing_and_changes_no_other(value, device):
-    torch.manual_seed(0)
     sets, polygons = pointsets(20, 5).to(device).double(), quads(20, 5).to(device).double()
     calls = [
         lambda rows: ops.convex_iou(rows, polygons),
@@ -279,7 +275,6 @@ def test_a_bad_row_meets_nothing_and_changes_no_other(value, device):
 @pytest.mark.parametrize("kind", ["lattice", "turned lattice", "far"])
 @pytest.mark.parametrize("threshold", [0.0, 0.25, 0.5])
 def test_nms_is_greedy_on_the_overlaps(kind, threshold, device):
-    torch.manual_seed(0)
     dets = torch.cat(generate(kind, 100, torch.float32)[:2]).to(device)
     clash, want = (ops.box_iou_quadri(dets, dets) > threshold).tolist(), []
     for i in range(len(dets)):

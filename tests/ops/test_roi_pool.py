@@ -7,25 +7,15 @@ from torch.testing import assert_close
 from mmrot_ops import ops, reference
 from tests.ops.table import DEVICES, EMULATED
 from tests.ops.table.sampling import rois
+from tests.support.gradients import with_sum_gradients
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
 
 
 def coordinates(device):
     """A map whose two channels are each pixel's x and y, so pooling it shows where the samples lie."""
     y, x = torch.meshgrid(torch.arange(40.0), torch.arange(40.0), indexing="ij")
     return torch.stack([x, y])[None].to(device)
-
-
-def with_gradient(function, features, *args, **kwargs):
-    features = features.detach().requires_grad_()
-    output = function(features, *args, **kwargs)
-    return output.detach(), torch.autograd.grad(output, features, torch.ones_like(output))[0]
 
 
 @pytest.mark.parametrize("clockwise, first_y", [(True, 15.5), (False, 23.5)])
@@ -58,8 +48,8 @@ def test_roi_align_equals_torchvision(device, aligned, ratio):
     peer = pytest.importorskip("torchvision.ops").roi_align
     features, boxes = torch.randn(2, 6, 20, 22, device=device).double(), rois(30, False).to(device).double()
     arguments = (features, boxes, (3, 5), 0.5, ratio)
-    expected = with_gradient(peer, *arguments, aligned=aligned)
-    assert_close(with_gradient(ops.roi_align, *arguments, aligned=aligned), expected)
+    expected = with_sum_gradients(peer, *arguments, aligned=aligned)
+    assert_close(with_sum_gradients(ops.roi_align, *arguments, aligned=aligned), expected)
 
 
 @pytest.mark.parametrize("x", [-1.4, -0.6, 0.3, 3.7, 4.5, 5.4])
@@ -78,9 +68,13 @@ def test_a_box_that_is_not_finite_pools_zeros_and_harms_no_other(device, channel
     features, good = torch.randn(2, channels, 40, 40, device=device), rois(4, True).to(device)
     bad = good[:1].repeat(5, 1)
     bad[range(5), range(1, 6)] = value
-    output, gradient = with_gradient(ops.roi_align_rotated, features, torch.cat([bad, good]), 3, 1.0, ratio)
+    output, gradient = with_sum_gradients(
+        ops.roi_align_rotated, features, torch.cat([bad, good]), 3, 1.0, ratio
+    )
     assert not output[:5].any()
-    assert_close((output[5:], gradient), with_gradient(ops.roi_align_rotated, features, good, 3, 1.0, ratio))
+    assert_close(
+        (output[5:], gradient), with_sum_gradients(ops.roi_align_rotated, features, good, 3, 1.0, ratio)
+    )
 
 
 @pytest.mark.parametrize("index", [-1, 2, 1e30, math.nan])
@@ -91,9 +85,9 @@ def test_a_batch_index_out_of_range(device, index):
         with pytest.raises(RuntimeError, match=r"rois\[1\] has batch index .* the batch has 2 images"):
             ops.roi_align_rotated(features, boxes, 2)
     else:
-        output, gradient = with_gradient(ops.roi_align_rotated, features, boxes, 2)
+        output, gradient = with_sum_gradients(ops.roi_align_rotated, features, boxes, 2)
         assert not output[1].any()
-        assert_close(gradient, with_gradient(ops.roi_align_rotated, features, boxes[::2], 2)[1])
+        assert_close(gradient, with_sum_gradients(ops.roi_align_rotated, features, boxes[::2], 2)[1])
 
 
 def test_a_level_out_of_range(device):
@@ -121,7 +115,7 @@ def test_a_negative_side_mirrors_a_fixed_grid_and_empties_an_adaptive_one(device
 
 def test_max_pooling_has_no_floor_and_gives_zero_without_samples(device):
     boxes = torch.tensor([[0.0, 1, 1, 5, 5], [0, 3, 3, 3, 3], [0, 900, 900, 990, 990]], device=device)
-    output, gradient = with_gradient(
+    output, gradient = with_sum_gradients(
         ops.roi_align, torch.full((1, 1, 8, 8), -(2.0**20), device=device), boxes, 1, pool_mode="max"
     )
     assert output.flatten().tolist() == [-(2.0**20), 0, 0]
@@ -143,8 +137,8 @@ def test_millions_of_samples_on_one_image(device, dtype, layout):
         pytest.skip("the other forms sum alike, and each takes the emulator seconds")
     features = torch.randn(1, 32, 12, 12, device=device).to(dtype, memory_format=layout)
     roi = torch.tensor([[0, 6, 6, 9, 7, 0.3]], device=device)
-    one, one_gradient = with_gradient(reference.roi_align_rotated, features.double(), roi, 2, 1.0, 32)
-    output, gradient = with_gradient(ops.roi_align_rotated, features, roi.expand(600, 6), 2, 1.0, 32)
+    one, one_gradient = with_sum_gradients(reference.roi_align_rotated, features.double(), roi, 2, 1.0, 32)
+    output, gradient = with_sum_gradients(ops.roi_align_rotated, features, roi.expand(600, 6), 2, 1.0, 32)
     close = dict(rtol=torch.finfo(dtype).eps if dtype == torch.bfloat16 else 1e-4, atol=1e-5)
     assert_close(output.double(), one.expand_as(output), **close)
     assert_close(gradient.double(), 600 * one_gradient, **close)
@@ -152,7 +146,7 @@ def test_millions_of_samples_on_one_image(device, dtype, layout):
 
 @pytest.mark.parametrize("shape", [(1, 0, 5, 5), (1, 8, 0, 5), (1, 32, 5, 0)])
 def test_a_map_with_no_elements(device, shape):
-    output, gradient = with_gradient(
+    output, gradient = with_sum_gradients(
         ops.roi_align_rotated, torch.ones(shape, device=device), rois(3, True, 1, 1).to(device), 2
     )
     assert output.shape == (3, shape[1], 2, 2) and not output.any()

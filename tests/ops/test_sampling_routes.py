@@ -69,7 +69,6 @@ CASES = {
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
 @pytest.mark.parametrize("case", CASES)
 def test_values_and_gradients(device, case, dtype, layout):
-    torch.manual_seed(0)
     name, make = CASES[case]
     row = ROW[name]
     arguments = map_tensors(make(), lambda t: t.to(device, dtype if t.is_floating_point() else None))
@@ -78,7 +77,6 @@ def test_values_and_gradients(device, case, dtype, layout):
 
 
 def test_memory_that_starts_off_a_16_byte_boundary(device):
-    torch.manual_seed(0)
     row, arguments = ROW["deform_roi_pool"], map_tensors(far_offsets(), lambda t: t.to(device))
 
     def shifted(tensor):
@@ -92,7 +90,6 @@ def test_memory_that_starts_off_a_16_byte_boundary(device):
 
 def test_a_planar_gradient_of_a_channels_last_result(device):
     """It is what a fully connected head sends back."""
-    torch.manual_seed(0)
     arguments, grad = (
         map_tensors(far_offsets(), lambda t: t.to(device)),
         torch.randn(5, 128, 2, 3, device=device),
@@ -126,7 +123,6 @@ def test_a_tap_of_no_weight_does_not_spread_a_nan(device, layout):
 
 def test_boxes_whose_scaled_sides_are_inexact_are_finite(device):
     """A check by `x - x == 0`, on a product that the compiler fuses, would pool zeros for nearly all."""
-    torch.manual_seed(0)
     boxes = torch.cat(
         [torch.zeros(50, 1), uniform(40, 60, 50, 2), uniform(5, 20, 50, 2), torch.rand(50, 1)], 1
     )
