@@ -6,6 +6,7 @@ The last test runs those marked `needs_a_cure` again with the cures off, where e
 import importlib.util
 import math
 import multiprocessing
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -223,11 +224,29 @@ def test_stock_extractors_do_not_round_rois(extractor, layer, roi, dtype):
     assert features[0].grad[..., 4097:4099].sum() == 1
 
 
-@needs_a_cure
-def test_dense_heads_keep_anchors_exact_under_bfloat16():
+def rpn_head():
     anchors = {"type": "mmdet.AnchorGenerator", "scales": [1], "ratios": [1], "strides": [6]}
     with DefaultScope.overwrite_default_scope("mmdet"):
-        head = RPNHead(1, feat_channels=1, anchor_generator=anchors)
+        return RPNHead(1, feat_channels=1, anchor_generator=anchors)
+
+
+def test_a_saved_stock_head_names_nothing_of_ours():
+    assert b"mmrot_ops" not in pickle.dumps(rpn_head())
+
+
+@pytest.mark.parametrize("way", ["the head", "its caller"])
+def test_a_compiled_dense_head_gives_what_the_plain_one_does(fresh_compiler, way):
+    head, features = rpn_head(), [torch.randn(1, 1, 2, 3)]
+    target = head if way == "the head" else lambda features: head(features)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(
+            torch.compile(target, backend="eager", fullgraph=True)(features), head(features)
+        )
+
+
+@needs_a_cure
+def test_dense_heads_keep_anchors_exact_under_bfloat16():
+    head = rpn_head()
     torch.nn.init.zeros_(head.rpn_reg.weight)
     torch.nn.init.zeros_(head.rpn_reg.bias)
     cfg = ConfigDict(nms_pre=999, max_per_img=999, min_bbox_size=0, nms={"type": "nms", "iou_threshold": 0.5})

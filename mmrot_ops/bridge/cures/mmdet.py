@@ -7,11 +7,11 @@ from ._calls import with_method
 from ._hook import cure, defines, mentions
 
 
-def _widen_bfloat16(head: Any, inputs: Any, outputs: Any) -> Any:
+def _widen_bfloat16(outputs: Any) -> Any:
     import torch
 
     if type(outputs) in (list, tuple):
-        return type(outputs)(_widen_bfloat16(head, inputs, part) for part in outputs)
+        return type(outputs)(_widen_bfloat16(part) for part in outputs)
     narrow = isinstance(outputs, torch.Tensor) and outputs.dtype == torch.bfloat16
     return outputs.float() if narrow and torch.is_autocast_enabled(outputs.device.type) else outputs
 
@@ -22,15 +22,14 @@ def _widen_bfloat16(head: Any, inputs: Any, outputs: Any) -> Any:
     defines("BaseDenseHead"),
 )
 def predict_in_float32(module: Any) -> None:
-    init = module.BaseDenseHead.__init__
+    head = module.BaseDenseHead
 
-    @functools.wraps(init)
-    def init_and_widen(self: Any, *args: Any, **kwargs: Any) -> None:
-        init(self, *args, **kwargs)
+    # On the class: a forward hook would sit in each instance, and `torch.save` would name it in the file.
+    def call_and_widen(self: Any, *args: Any, **kwargs: Any) -> Any:
         # Each head makes its anchors in the dtype of its own outputs.
-        self.register_forward_hook(_widen_bfloat16)
+        return _widen_bfloat16(super(head, self).__call__(*args, **kwargs))
 
-    module.BaseDenseHead.__init__ = init_and_widen
+    head.__call__ = call_and_widen
 
 
 def keep_rois_wide(extractor: Any) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mmdet.structures.bbox import get_box_tensor
-from mmrotate.models.dense_heads import R3RefineHead, S2ARefineHead
+from mmrotate.models.dense_heads import RotatedRetinaHead, S2ARefineHead
 from torch import Tensor
 
 from ...ops._checks import coordinate_dtype
@@ -13,7 +13,7 @@ _LOSSES_ON_BOXES = ("RotatedGIoULoss", "RotatedDIoULoss", "RotatedIoULoss", "GDL
 
 
 @MODELS.register_module()
-class AlignRefineHead(R3RefineHead):
+class AlignRefineHead(S2ARefineHead):
     """A refinement head for `RefineSingleStageDetector`, with its alignment and its loss chosen by name.
 
     Args:
@@ -22,7 +22,7 @@ class AlignRefineHead(R3RefineHead):
             start with rotating filters and pool over their orientations for classification.
         reg_decoded_bbox: whether `loss_bbox` gets boxes instead of deltas. It follows from the loss if that
             is one of ours or mmrotate's.
-        kwargs: as for `R3RefineHead`.
+        kwargs: as for either of those.
     """
 
     def __init__(
@@ -41,15 +41,18 @@ class AlignRefineHead(R3RefineHead):
             raise ValueError(f"{type(self.loss_bbox).__name__} compares boxes: remove reg_decoded_bbox=False")
         self.reg_decoded_bbox = needs_boxes or bool(reg_decoded_bbox)
 
-    @property
-    def _layout(self) -> Any:
-        return S2ARefineHead if self.oriented_filters else R3RefineHead
-
+    # R3RefineHead is S2ARefineHead without these two methods, for which it keeps RotatedRetinaHead's.
     def _init_layers(self) -> None:
-        self._layout._init_layers(self)
+        if self.oriented_filters:
+            super()._init_layers()
+        else:
+            RotatedRetinaHead._init_layers(self)
 
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        scores, deltas = self._layout.forward_single(self, x)
+        if self.oriented_filters:
+            scores, deltas = super().forward_single(x)
+        else:
+            scores, deltas = RotatedRetinaHead.forward_single(self, x)
         return scores, deltas.to(coordinate_dtype(deltas))
 
     def refine_bboxes(
