@@ -1,7 +1,6 @@
 """`mmrot-ops doctor`: what is installed, and whether it works. It needs torch alone."""
 
 import importlib
-import inspect
 import itertools
 import os
 import platform
@@ -10,13 +9,16 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from . import __version__, bridge
 from .bridge import known_answers
 from .bridge.cures import CURES
+
+if TYPE_CHECKING:  # Importing the ops may fail, and then the report must say so.
+    from .ops.samples import Sample
 
 # Each package, and the distributions that install it.
 _OPENMMLAB = {
@@ -56,121 +58,58 @@ def _say(topic: str, text: str) -> None:
 
 def _check_kernels() -> Iterator[str]:
     try:
-        from . import ops, reference
-        from .ops import _library, _native
+        from . import reference
+        from .ops import library, native, samples
     except (ImportError, OSError) as error:
         yield f"The compiled library does not load: {error} {_REINSTALL}."
         return
-    _say("CPU level", f"{_native.CPU_LEVEL} (usable here: {', '.join(_native.usable_cpu_levels())})")
-    built = _native.CUDA_PROBLEM or f"compute capabilities {', '.join(_library.cuda_architectures())}"
+    _say("CPU level", f"{native.CPU_LEVEL} (usable here: {', '.join(native.usable_cpu_levels())})")
+    built = native.CUDA_PROBLEM or f"compute capabilities {', '.join(library.cuda_architectures())}"
     _say("CUDA build", built)
 
     devices = {"cpu": f"{torch.get_num_threads()} threads"}
-    if torch.cuda.is_available() and _native.CUDA_PROBLEM:
+    if torch.cuda.is_available() and native.CUDA_PROBLEM:
         nvcc = f"the nvcc of CUDA {torch.version.cuda}"
-        yield f"There is a GPU, but {_native.CUDA_PROBLEM}. Put {nvcc} on PATH, then {_native.REBUILD}."
+        yield f"There is a GPU, but {native.CUDA_PROBLEM}. Put {nvcc} on PATH, then {native.REBUILD}."
     elif accelerator := torch.accelerator.current_accelerator(check_available=True):
         for index in range(torch.accelerator.device_count()):
             about = torch.cuda.get_device_name(index) if accelerator.type == "cuda" else "plain-torch path"
             devices[f"{accelerator.type}:{index}"] = about
 
     for device, about in devices.items():
-        faults = {name: _fault(getattr(ops, name), getattr(reference, name), device) for name in ops.__all__}
-        faults = {name: fault for name, fault in faults.items() if fault}
-        _say(
-            device,
-            f"{about}; {len(ops.__all__) - len(faults)} of {len(ops.__all__)} ops match their references",
-        )
-        cure = _native.REBUILD
+        found = {
+            name: fault(sample, getattr(reference, name), device) for name, sample in samples.SAMPLES.items()
+        }
+        faults = {name: text for name, text in found.items() if text}
+        _say(device, f"{about}; {len(found) - len(faults)} of {len(found)} ops match their references")
+        cure = native.REBUILD
         if device.startswith("cuda"):
             major, minor = torch.cuda.get_device_capability(device)
             cure = f"set TORCH_CUDA_ARCH_LIST={major}.{minor} and {cure}"
         if faults:
-            lines = [f"{name}: {fault}" for name, fault in faults.items()]
+            lines = [f"{name}: {text}" for name, text in faults.items()]
             yield "\n  ".join([f"Some ops fail on {device}. To rebuild them, {cure}.", *lines])
 
 
-def _fault(op: Callable, reference: Callable, device: str) -> str | None:
+def fault(sample: "Sample", reference: Callable, device: str) -> str | None:
     """Compare an op's results and gradients on a device with its reference's on the CPU."""
     # By default a GPU convolves in TF32, which takes up to 2⁻¹⁰ off each of the four factors of a gradient.
-    rtol = 1e-3 + 4 * 2**-10 * ("weight" in inspect.signature(op).parameters)
+    tolerance = 1e-3 + 4 * 2**-10 * ("weight" in sample.differentiable)
     try:
-        torch.testing.assert_close(*_run(op, reference, device), rtol=rtol, atol=1e-3, check_device=False)
+        for got, want in zip(_run(sample, sample.op, device), _run(sample, reference, "cpu"), strict=True):
+            limit = tolerance * want.abs().max().item() if want.is_floating_point() else 0
+            torch.testing.assert_close(got.cpu(), want, rtol=0, atol=limit)
     except Exception as error:
         return " ".join(str(error).split())[:300]
     return None
 
 
-def _run(op: Callable, reference: Callable, device: str) -> tuple[list, list]:
-    results: tuple[list, list] = [], []
-    for function, place, result in zip((op, reference), (device, "cpu"), results, strict=True):
-        arguments = _arguments(op, place)
-        first = next(iter(arguments.values()))
-        first = (first[0] if isinstance(first, list) else first).requires_grad_()
-        outputs = function(**arguments)
-        result += outputs if isinstance(outputs, tuple) else [outputs]
-        if results[0][0].requires_grad:
-            result += torch.autograd.grad(result[0].square().sum(), first)
-    return results
-
-
-def _arguments(op: Callable, device: str) -> dict[str, Any]:
-    """A small input for each required argument, chosen by its name. Only unusual ops need an entry here."""
-    generator = torch.Generator().manual_seed(0)
-
-    def rand(*shape: int, low: float = 0, high: float = 1) -> torch.Tensor:
-        return (torch.rand(shape, generator=generator) * (high - low) + low).to(device)
-
-    def whole(*values: Any) -> torch.Tensor:
-        return torch.tensor(values, device=device)
-
-    def rotated(count: int = 6) -> torch.Tensor:
-        return torch.cat([rand(count, 4, low=2, high=6), rand(count, 1, high=3)], dim=1)
-
-    def upright() -> torch.Tensor:
-        return torch.cat([rand(6, 2, high=3), rand(6, 2, low=4, high=7)], dim=1)
-
-    def quads() -> torch.Tensor:
-        return whole(0, 0, 4, 0, 4, 4, 0, 4) + rand(6, 8, high=2)
-
-    def rois(boxes: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.pad(boxes, (1, 0))
-
-    maps = rand(1, 8, 8, 8)
-    by_name = {
-        **dict.fromkeys(("input", "features"), maps),
-        **dict.fromkeys(("output_size", "out_size"), 2),
-        **{name: rotated() for name in ("boxes1", "boxes2", "dets", "pred", "target")},
-        **{name: quads() for name in ("bboxes1", "bboxes2", "polygons")},
-        **{name: rand(1, 6, 2) for name in ("xyz1", "xyz2")},
-        "boxes": upright(),
-        "rois": rois(rotated()),
-        "scores": rand(6),
-        "iou_threshold": 0.3,
-        "spatial_scale": 1.0,
-        "pointsets": rand(6, 18, high=6),
-        "points": rand(6, 2, high=6),
-        "offset": rand(1, 18, 6, 6),
-        "mask": rand(1, 9, 6, 6),
-        "weight": rand(2, 8, 3, 3),
-    }
-    unusual: dict[str, dict[str, Any]] = {
-        "active_rotated_filter": dict(input=rand(2, 2, 2, 1, 1), indices=whole([[[1, 2]]], [[[2, 1]]]).int()),
-        "box_giou": dict(boxes1=upright(), boxes2=upright()),
-        "deform_roi_pool": dict(offset=rand(6, 2, 2, 2)),
-        "diff_iou_rotated_2d": dict(box1=rotated()[None], box2=rotated()[None]),
-        "giou_loss": dict(pred=upright(), target=upright()),
-        "max_iou_assign": dict(priors=upright(), pos_iou_thr=0.5, neg_iou_thr=0.3),
-        "nms_quadri": dict(dets=quads()),
-        "oriented_align_conv": dict(boxes=rotated(64), stride=1),
-        "pyramid_roi_align": dict(features=[maps], levels=whole(*[0] * 6), spatial_scales=[1.0]),
-        "roi_align": dict(rois=rois(upright())),
-        "rotated_feature_align": dict(boxes=rotated(64)),
-        "sigmoid_focal_loss": dict(input=rand(3, 2), target=whole(0, 1, 2)),
-    }
-    values = by_name | unusual.get(op.__name__, {})
-    parameters = inspect.signature(op).parameters.values()
-    return {p.name: values[p.name] for p in parameters if p.default is p.empty}
+def _run(sample: "Sample", function: Callable, device: str) -> list[torch.Tensor]:
+    arguments = sample.arguments(device)
+    leaves = [tensor.requires_grad_() for tensor in sample.leaves(arguments)]
+    outputs = function(**arguments)
+    results = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+    return [*results, *(torch.autograd.grad(results[0].square().sum(), leaves) if leaves else ())]
 
 
 def _check_bridge() -> Iterator[str]:
@@ -233,7 +172,7 @@ def _check_mmcv_ops() -> Iterator[str]:
     for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
         faults, count = known_answers.wrong_answers(device), len(known_answers.QUESTIONS)
         _say("mmcv.ops", f"{count - len(faults)} of {count} known answers are right on {device}")
-        lines = [f"{name}: {fault}" for name, fault in faults.items()]
+        lines = [f"{name}: {text}" for name, text in faults.items()]
         if not bridge.supplies_ext():  # A compiled mmcv's faults are its own, and no reinstall changes them.
             for line in lines:
                 _say("note", f"mmcv's own {line}")

@@ -5,8 +5,6 @@ import functools
 from importlib.util import resolve_name
 from pathlib import Path
 
-import pytest
-
 import mmrot_ops
 
 ROOT = Path(mmrot_ops.__file__).parent
@@ -59,10 +57,7 @@ def test_imports_run_one_way():
     ] == []
 
 
-@pytest.mark.parametrize(
-    "package", ["cli", "commands", "export", "engine", "inference", "checkpoints", "datasets", "evaluation"]
-)
-def test_no_package_imports_anothers_private_names(package):
-    names = [(where, name) for where, source, _, name in imports() if source == package]
+def test_no_package_imports_anothers_private_names():
+    names = [(where, name) for where, _, _, name in imports()]
     assert names
     assert [f"{where}: {'.'.join(name)}" for where, name in names if any(p[0] == "_" for p in name)] == []

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
+from ..reference.box_iou_rotated import box_iou_rotated
 
 TOLERANCE = 1e-3
 """As a share of a result's largest value. The peers' float32 sums and coordinates are no better."""
@@ -111,7 +112,7 @@ def assignments(arguments: Sequence[Any], ours: Sequence[Tensor], theirs: Sequen
     anchors, boxes = arguments[:2]
     (disputed,) = (ours[0] != theirs[0]).nonzero(as_tuple=True)
     claimants = torch.maximum(ours[0], theirs[0])[disputed] - 1
-    ious = reference.box_iou_rotated(boxes[claimants].double(), anchors.double())
+    ious = box_iou_rotated(boxes[claimants].double(), anchors.double())
     tied = ious[torch.arange(len(disputed)), disputed] >= ious.amax(dim=1) - EXACT
     _require_few(int((~tied | (claimants < 0)).sum()), len(anchors), 0)
     return len(disputed) + equal(arguments, ours[1:], theirs[1:])

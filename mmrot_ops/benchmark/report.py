@@ -11,7 +11,7 @@ import torch
 
 from .. import __version__
 from ..files import written_whole
-from ..ops import _native
+from ..ops import native
 from .race import Entry, Result, Rival
 
 
@@ -40,9 +40,7 @@ def machine(device: str, threads: int) -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     processor = names[0] if names else platform.machine()
-    return (
-        f"{processor}, {threads} threads on {os.cpu_count()} logical cores; {software}, {_native.CPU_LEVEL}"
-    )
+    return f"{processor}, {threads} threads on {os.cpu_count()} logical cores; {software}, {native.CPU_LEVEL}"
 
 
 def _verdict(target: str, met: bool) -> str:

@@ -12,7 +12,7 @@ from torch.nn.modules.utils import _pair
 
 from .. import ops
 from ..ops.deform_conv import output_size as convolved_size
-from ..ops.roi_pool import PoolMode
+from ..ops.roi_align import PoolMode
 
 Size = int | Sequence[int]
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..ops._checks import check_int, check_tensor
-from ._roi_layer import RoILayer, align_pyramid
+from ..ops.checks import check_int, check_tensor
+from .roi_layer import RoILayer, align_pyramid
 
 
 class DeformRoIPool(RoILayer):

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from .. import ops
-from ..ops._checks import check_choice, check_int
-from ._roi_layer import RoILayer, accepts_old_names
+from ..ops.checks import check_choice, check_int
+from .roi_layer import RoILayer, accepts_old_names
 
 
 class RoIAlign(RoILayer):

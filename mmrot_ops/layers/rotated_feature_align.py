@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from .. import ops
-from ..ops._checks import check_choice
+from ..ops.checks import check_choice
 
 
 class RotatedFeatureAlign(nn.Module):

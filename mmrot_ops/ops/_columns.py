@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from ._checks import coordinate_dtype
-from ._library import define
+from .checks import coordinate_dtype
+from .library import Op, no_gradient
 
 # Elements in a stretch. A CPU's fits its last cache. On a GPU each costs launches, so most calls take one.
 STRETCH = {"cpu": 1 << 21, "cuda": 1 << 27}
@@ -21,12 +21,12 @@ _COLUMNS = (
     "Tensor input, Tensor? offset, Tensor? mask, Tensor? boxes, float box_stride, int[] geometry, "
     "int first, int count"
 )
-_sample = define(f"conv_columns({_COLUMNS}) -> Tensor")
-_sample_backward = define(
+_sample = Op(f"conv_columns({_COLUMNS}) -> Tensor")
+_sample_backward = Op(
     "conv_columns_backward(Tensor grad, Tensor(a!)? grad_input, Tensor(b!)? grad_offset, "
     f"Tensor(c!)? grad_mask, {_COLUMNS}, bool deterministic) -> ()"
 )
-_relayout = define("relayout(Tensor features, bool channels_last) -> Tensor")
+_relayout = Op("relayout(Tensor features, bool channels_last) -> Tensor")
 
 
 def _as_layout(features: Tensor, channels_last: bool) -> Tensor:
@@ -156,6 +156,7 @@ def backward(
         grad_weight = _as_layout(taps_first.permute(0, 3, 1, 2), False)
     elif wanted[1]:
         grad_weight = weight.new_zeros(weight.shape)
+    found = zip((input, weight, offset, mask), (grad_input, grad_weight, grad_offset, grad_mask), strict=True)
     return tuple(
-        input.new_empty(0) if g is None else g for g in (grad_input, grad_weight, grad_offset, grad_mask)
+        no_gradient(argument, grad) if gradient is None else gradient for argument, gradient in found
     )

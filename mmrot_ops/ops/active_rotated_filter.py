@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._checks import INDICES, check_tensor
+from .checks import INDICES, check_tensor
+from .samples import Arguments, sample
 
 
 def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
@@ -17,6 +18,12 @@ def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
 
     Returns:
         (Co * R, Ci * O, kh, kw), differentiable in `input`.
+
+    Example:
+        >>> swap = torch.tensor([[[[1, 2], [2, 1]]]])
+        >>> active_rotated_filter(torch.tensor([5.0, 7]).view(1, 1, 1, 1, 2), swap).flatten(1)
+        tensor([[5., 7.],
+                [7., 5.]])
     """
     check_tensor("input", input, ("Co", "Ci", "O", "kh", "kw"))
     outputs, inputs, orientations, height, width = input.shape
@@ -29,3 +36,12 @@ def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     destinations = (clamped.long() - 1).flatten(0, 2).T[:, None].expand(shape)
     rotated = input.new_zeros(shape).scatter_(3, destinations, input.flatten(2)[:, None].expand(shape))
     return rotated.view(outputs * rotations, inputs * orientations, height, width)
+
+
+@sample(active_rotated_filter, "input", large=dict(count=32, inputs=256))
+def _(count: int = 3, inputs: int = 2, orientations: int = 1, rotations: int = 8) -> Arguments:
+    indices = torch.rand(orientations * 9, rotations).argsort(0).int() + 1
+    return dict(
+        input=torch.randn(count, inputs, orientations, 3, 3),
+        indices=indices.reshape(orientations, 3, 3, rotations),
+    )

@@ -1,21 +1,16 @@
 """Generalised IoU of horizontal boxes."""
 
-import torch
+from collections.abc import Callable
+
 from torch import Tensor
 
-from .. import reference
-from ._box_pairs import checked_pair, define_differentiable
-from ._checks import check_choice
+from ..reference.box_giou import box_giou as plain_giou
+from ._box_pairs import WANTED, checked_pair
+from .checks import check_choice
+from .library import Op
+from .samples import Arguments, horizontal, sample
 
-
-def _plain(boxes1: Tensor, boxes2: Tensor, centred: bool, iof: bool, aligned: bool) -> Tensor:
-    fmt, mode = "cxcywh" if centred else "xyxy", "iof" if iof else "iou"
-    return reference.box_giou(boxes1, boxes2, fmt, mode, aligned).contiguous()
-
-
-_box_giou = define_differentiable(
-    "box_giou", "Tensor boxes1, Tensor boxes2, bool centred, bool iof, bool aligned", _plain
-)
+_box_giou = Op("box_giou(Tensor boxes1, Tensor boxes2, bool centred, bool iof, bool aligned) -> Tensor")
 
 
 def box_giou(
@@ -45,6 +40,22 @@ def box_giou(
     return _box_giou(*checked_pair(boxes1, boxes2, 4, aligned), fmt == "cxcywh", mode == "iof", bool(aligned))
 
 
-@torch.library.register_fake(_box_giou)
-def _(boxes1: Tensor, boxes2: Tensor, centred: bool, iof: bool, aligned: bool) -> Tensor:
+@_box_giou.fake
+def _(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:
     return boxes1.new_empty(boxes1.shape[:1] if aligned else (boxes1.shape[0], boxes2.shape[0]))
+
+
+@_box_giou.plain
+def _(boxes1: Tensor, boxes2: Tensor, centred: bool, iof: bool, aligned: bool) -> Tensor:
+    fmt, mode = "cxcywh" if centred else "xyxy", "iof" if iof else "iou"
+    return plain_giou(boxes1, boxes2, fmt, mode, aligned).contiguous()
+
+
+_box_giou.backward("boxes1", "boxes2", flags=WANTED)
+
+
+@sample(box_giou, "boxes1", "boxes2", large=dict(count=900, others=100))
+def _(
+    count: int = 7, others: int = 19, shapes: Callable[[int], Tensor] = horizontal, **options: object
+) -> Arguments:
+    return dict(boxes1=shapes(count), boxes2=shapes(count if options.get("aligned") else others), **options)

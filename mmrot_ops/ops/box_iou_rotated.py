@@ -3,19 +3,16 @@
 import torch
 from torch import Tensor
 
-from .. import reference
-from ._box_pairs import checked_pair, define_differentiable
-from ._checks import check_choice
-from ._library import define, plain_form
+from ..reference.box_iou_rotated import box_iou_rotated as plain_iou
+from ._box_pairs import WANTED, checked_pair
+from .checks import check_choice
+from .library import Op
+from .samples import Arguments, rotated, sample
 
 MODES = ("iou", "iof", "giou", "diou")  # in the kernels' order
 
-_pairwise = define("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool iof) -> Tensor")
-_aligned = define_differentiable(
-    "box_iou_rotated_aligned",
-    "Tensor boxes1, Tensor boxes2, int mode",
-    lambda boxes1, boxes2, mode: reference.box_iou_rotated(boxes1, boxes2, MODES[mode], aligned=True),
-)
+_pairwise = Op("box_iou_rotated(Tensor boxes1, Tensor boxes2, bool iof) -> Tensor")
+_aligned = Op("box_iou_rotated_aligned(Tensor boxes1, Tensor boxes2, int mode) -> Tensor")
 
 
 def box_iou_rotated(
@@ -56,16 +53,31 @@ def reverse_angles(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :4], -boxes[:, 4:]], dim=1)
 
 
-@torch.library.register_fake(_pairwise)
-def _(boxes1: Tensor, boxes2: Tensor, iof: bool) -> Tensor:
+@_pairwise.fake
+def _(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return boxes1.new_empty(boxes1.shape[0], boxes2.shape[0])
 
 
-@torch.library.register_fake(_aligned)
-def _(boxes1: Tensor, boxes2: Tensor, mode: int) -> Tensor:
+@_pairwise.plain
+def _(boxes1: Tensor, boxes2: Tensor, iof: bool) -> Tensor:
+    return plain_iou(boxes1, boxes2, MODES[iof])
+
+
+@_aligned.fake
+def _(boxes1: Tensor) -> Tensor:
     return boxes1.new_empty(boxes1.shape[0])
 
 
-@plain_form(_pairwise)
-def _(boxes1: Tensor, boxes2: Tensor, iof: bool) -> Tensor:
-    return reference.box_iou_rotated(boxes1, boxes2, MODES[iof])
+@_aligned.plain
+def _(boxes1: Tensor, boxes2: Tensor, mode: int) -> Tensor:
+    return plain_iou(boxes1, boxes2, MODES[mode], aligned=True)
+
+
+_aligned.backward("boxes1", "boxes2", flags=WANTED)
+
+
+@sample(box_iou_rotated, "boxes1", "boxes2", large=dict(count=2000, others=2000, scene=1024.0))
+def _(count: int = 21, others: int | None = None, scene: float = 60.0, **options: object) -> Arguments:
+    """Without `others`, aligned pairs."""
+    first, second = rotated(count, scene), rotated(count if others is None else others, scene)
+    return dict(boxes1=first, boxes2=second, aligned=others is None, **options)

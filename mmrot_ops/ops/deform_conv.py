@@ -6,29 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..reference._loops import gradients
 from ..reference.deform_conv import convolve
 from . import _columns
-from ._autograd import register_gradient
-from ._checks import check_int, check_number, check_pair, check_tensor, coordinate_dtype
-from ._features import as_features, deterministic, empty_features, is_channels_last
-from ._library import define, plain_form
+from .checks import check_int, check_number, check_pair, check_tensor, coordinate_dtype
 from .feature_align import boxes_per_pixel
+from .features import as_features, empty_features, is_channels_last
+from .library import Op
+from .samples import Arguments, pixel_boxes, sample
 
 Pair = int | Sequence[int]
 
 # Here `offset` is (pixels, offset groups, taps, 2) with x first, `mask` is (pixels, offset groups, taps) and
 # `boxes` is (pixels, 5). `geometry` is the kernel, stride, padding, dilation and output size, each as y, x.
-_CONV = (
-    "Tensor input, Tensor weight, Tensor? offset, Tensor? mask, Tensor? boxes, float box_stride, "
-    "SymInt[] geometry, int groups, bool channels_last"
-)
-conv = define(f"deform_conv({_CONV}) -> Tensor", _columns.forward)
-# The gradients of input, weight, offset and mask. One that is not `wanted` comes back empty.
-conv_backward = define(
-    f"deform_conv_backward(Tensor grad, {_CONV}, bool[4] wanted, bool deterministic) "
-    "-> (Tensor, Tensor, Tensor, Tensor)",
-    _columns.backward,
+conv = Op(
+    "deform_conv(Tensor input, Tensor weight, Tensor? offset, Tensor? mask, Tensor? boxes, float box_stride, "
+    "SymInt[] geometry, int groups, bool channels_last) -> Tensor",
+    _columns.forward,
 )
 
 
@@ -65,7 +58,12 @@ def modulated_deform_conv2d(
     groups: int = 1,
     deform_groups: int = 1,
 ) -> Tensor:
-    """`deform_conv2d` with each tap scaled by `mask`, (N, deform_groups · kh · kw, Ho, Wo), plus a bias."""
+    """`deform_conv2d` with each tap scaled by `mask`, (N, deform_groups · kh · kw, Ho, Wo), plus a bias.
+
+    >>> ones, offset, mask = torch.ones(1, 1, 3, 3), torch.zeros(1, 18, 1, 1), torch.full((1, 9, 1, 1), 0.5)
+    >>> modulated_deform_conv2d(ones, offset, mask, weight=ones, bias=torch.ones(1))
+    tensor([[[[5.5000]]]])
+    """
     check_tensor("mask", mask, ("N", "taps", "Ho", "Wo"))
     output = conv(*arrange(input, offset, mask, weight, stride, padding, dilation, groups, deform_groups))
     if bias is None:
@@ -79,6 +77,10 @@ def oriented_align_conv(input: Tensor, boxes: Tensor, weight: Tensor, stride: fl
 
     `boxes` is (N, H, W, 5), or that flattened: cx, cy, w, h in image pixels and a clockwise angle in radians.
     `stride` is the size of a feature pixel in image pixels. `weight` is (Co, C, kh, kw).
+
+    >>> boxes = torch.tensor([16.0, 16, 24, 12, 0.3]).expand(1, 5, 5, 5)
+    >>> oriented_align_conv(torch.ones(1, 4, 5, 5), boxes, torch.ones(2, 4, 3, 3), stride=8).shape
+    torch.Size([1, 2, 5, 5])
     """
     _check_weight(input, weight, 1)
     boxes = boxes_per_pixel(boxes, input)
@@ -172,42 +174,64 @@ def arrange(
     return input, weight, offset, mask, None, 1.0, geometry, groups, is_channels_last(input)
 
 
-@torch.library.register_fake(conv)
-def _(input: Tensor, weight: Tensor, *rest: Any) -> Tensor:
-    *_, geometry, _, channels_last = rest
+@conv.fake
+def _(input: Tensor, weight: Tensor, geometry: list[int], channels_last: bool) -> Tensor:
     return empty_features(input, (input.shape[0], weight.shape[0], *geometry[-2:]), channels_last)
 
 
-@torch.library.register_fake(conv_backward)
-def _(grad: Tensor, input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    *_, channels_last, wanted, _ = rest
-    grad_input = empty_features(input, input.shape, channels_last) if wanted[0] else input.new_empty(0)
-    others = zip(rest[:3], wanted[1:], strict=True)
-    return grad_input, *(like.new_empty(like.shape) if want else input.new_empty(0) for like, want in others)
+@conv.plain
+def _(
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor | None,
+    mask: Tensor | None,
+    boxes: Tensor | None,
+    box_stride: float,
+    geometry: list[int],
+    groups: int,
+    channels_last: bool,
+) -> Tensor:
+    output = convolve(input, weight, offset, mask, boxes, box_stride, geometry, groups)
+    return as_features(output, input, channels_last)
 
 
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
-    ctx.options = inputs[5:]
+conv_backward = conv.backward(
+    "input", "weight", "offset", "mask", flags="bool[4] wanted, bool deterministic", kernel=_columns.backward
+)
+
+_LARGE = dict(channels=256, outputs=256, size=(64, 64))
 
 
-def _backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> tuple:
-    wanted = ctx.needs_input_grad[:4]
-    found = conv_backward(grad, *saved, *ctx.options, wanted, deterministic())
-    return *(g if want else None for g, want in zip(found, wanted, strict=True)), *[None] * 5
+@sample(deform_conv2d, "input", "weight", "offset", large=_LARGE)
+def _deformable(
+    count: int = 2,
+    channels: int = 6,
+    outputs: int = 4,
+    size: Sequence[int] = (6, 7),
+    kernel: Sequence[int] = (3, 3),
+    spread: float = 1.5,
+    **options: Any,
+) -> Arguments:
+    options = dict(stride=1, padding=1, dilation=1, groups=1, deform_groups=1) | options
+    input, weight = (
+        torch.randn(count, channels, *size),
+        torch.randn(outputs, channels // options["groups"], *kernel),
+    )
+    steps = _checked_steps(options["stride"], options["padding"], options["dilation"])
+    fields = 2 * options["deform_groups"] * kernel[0] * kernel[1]
+    offset = spread * torch.randn(count, fields, *output_size(input, weight, *steps))
+    return dict(input=input, offset=offset, weight=weight, **options)
 
 
-register_gradient(conv, _backward, _save)
+@sample(modulated_deform_conv2d, "input", "weight", "offset", "mask", "bias", large=_LARGE)
+def _(**options: object) -> Arguments:
+    made = _deformable(**options)
+    return made | dict(mask=torch.rand(made["offset"][:, ::2].shape), bias=torch.randn(len(made["weight"])))
 
 
-@plain_form(conv)
-def _plain(input: Tensor, *rest: Any) -> Tensor:
-    return as_features(convolve(input, *rest[:-1]), input, channels_last=rest[-1])
-
-
-@plain_form(conv_backward)
-def _(grad: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    *arguments, wanted, _ = rest
-    found = gradients(_plain, arguments, grad, wanted)
-    grad_input = as_features(found[0], grad, channels_last=arguments[-1]) if wanted[0] else grad.new_empty(0)
-    return grad_input, *(grad.new_empty(0) if g is None else g.contiguous() for g in found[1:])
+@sample(oriented_align_conv, "input", "weight", large=_LARGE)
+def _(
+    count: int = 2, channels: int = 6, outputs: int = 4, size: Sequence[int] = (6, 7), kernel: int = 3
+) -> Arguments:
+    input, boxes = torch.randn(count, channels, *size), pixel_boxes(count, *size)
+    return dict(input=input, boxes=boxes, weight=torch.randn(outputs, channels, kernel, kernel), stride=8)

@@ -1,21 +1,21 @@
 """R3Det's rotated feature alignment."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from .. import reference
-from ..reference._loops import gradients
-from ._autograd import register_gradient
-from ._checks import check_choice, check_number, check_tensor
-from ._features import as_coordinates, as_features, deterministic, empty_features, is_channels_last
-from ._library import define, plain_form
+from ..reference.feature_align import rotated_feature_align as plain_align
+from ..reference.loops import gradients
+from .checks import check_choice, check_number, check_tensor
+from .features import as_coordinates, as_features, deterministic, empty_features, is_channels_last
+from .library import Op
+from .samples import Arguments, pixel_boxes, sample
 
 _BOXES = "Tensor boxes, float scale, bool corners, bool y_first, bool channels_last"
-align = define(f"feature_align(Tensor features, {_BOXES}) -> Tensor")
-align_backward = define(f"feature_align_backward(Tensor grad, {_BOXES}, bool deterministic) -> Tensor")
+align = Op(f"feature_align(Tensor features, {_BOXES}) -> Tensor")
+align_backward = Op(f"feature_align_backward(Tensor grad, {_BOXES}, bool deterministic) -> Tensor")
 
 
 def rotated_feature_align(
@@ -50,40 +50,41 @@ def boxes_per_pixel(boxes: Tensor, features: Tensor) -> Tensor:
     return as_coordinates(boxes.detach(), features).reshape(n * h * w, 5)
 
 
-@torch.library.register_fake(align)
-def _(features: Tensor, *rest: Any) -> Tensor:
-    return empty_features(features, features.shape, channels_last=rest[-1])
+@align.fake
+def _(features: Tensor, channels_last: bool) -> Tensor:
+    return empty_features(features, features.shape, channels_last)
 
 
-@torch.library.register_fake(align_backward)
-def _(grad: Tensor, *rest: Any) -> Tensor:
-    return empty_features(grad, grad.shape, channels_last=rest[-2])
-
-
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    _, boxes, *ctx.options = inputs
-    ctx.save_for_backward(boxes)
-
-
-def _backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> tuple:
-    return align_backward(grad, *saved, *ctx.options, deterministic()), *[None] * 5
-
-
-register_gradient(align, _backward, _save)
-
-
-@plain_form(align)
+@align.plain
 def _plain(
     features: Tensor, boxes: Tensor, scale: float, corners: bool, y_first: bool, channels_last: bool
 ) -> Tensor:
-    aligned = reference.rotated_feature_align(
-        features, boxes, scale, 5 if corners else 1, "yx" if y_first else "xy"
-    )
+    aligned = plain_align(features, boxes, scale, 5 if corners else 1, "yx" if y_first else "xy")
     return as_features(aligned, features, channels_last)
 
 
-@plain_form(align_backward)
-def _(grad: Tensor, *rest: Any) -> Tensor:
+@align.gradient("features")
+def _(grad: Tensor, boxes: Tensor, scale: float, corners: bool, y_first: bool, channels_last: bool) -> Tensor:
+    return align_backward(grad, boxes, scale, corners, y_first, channels_last, deterministic())
+
+
+@align_backward.fake
+def _(grad: Tensor, channels_last: bool) -> Tensor:
+    return empty_features(grad, grad.shape, channels_last)
+
+
+@align_backward.plain
+def _(grad: Tensor, boxes: Tensor, scale: float, corners: bool, y_first: bool, channels_last: bool) -> Tensor:
+    def aligned(features: Tensor) -> Tensor:
+        return _plain(features, boxes, scale, corners, y_first, channels_last)
+
     # The op is linear, so its gradient is the same at any features.
-    found = gradients(lambda features: _plain(features, *rest[:-1]), [torch.zeros_like(grad)], grad)
-    return as_features(found[0], grad, channels_last=rest[-2])
+    return as_features(gradients(aligned, [torch.zeros_like(grad)], grad)[0], grad, channels_last)
+
+
+@sample(rotated_feature_align, "features", large=dict(channels=256, size=(128, 128)))
+def _(
+    count: int = 2, channels: int = 5, size: Sequence[int] = (6, 7), points: int = 5, **options: object
+) -> Arguments:
+    features = torch.randn(count, channels, *size)
+    return dict(features=features, boxes=pixel_boxes(count, *size), points=points, **options)

@@ -1,32 +1,24 @@
 """Losses of the form 1 - overlap. Each is one kernel forward and one backward, reduction included."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
-from .. import reference
-from ._box_pairs import checked_pair, define_differentiable
-from ._checks import check_choice, check_number, check_tensor
+from ..reference.iou_losses import giou_loss as plain_giou_loss
+from ..reference.iou_losses import rotated_iou_loss as plain_rotated_iou_loss
+from ._box_pairs import WANTED, checked_pair
 from .box_iou_rotated import MODES
+from .checks import check_choice, check_number, check_tensor
+from .library import Op
+from .samples import Arguments, horizontal, rotated, sample
 
 REDUCTIONS = ("none", "sum", "mean")  # in the kernels' order
 
-
-def _plain_giou(
-    pred: Tensor, target: Tensor, weight: Tensor | None, eps: float, scale: float, reduction: int
-) -> Tensor:
-    return reference.giou_loss(pred, target, weight, REDUCTIONS[reduction], scale, eps)
-
-
-def _plain_rotated(
-    pred: Tensor, target: Tensor, weight: Tensor | None, mode: int, scale: float, reduction: int
-) -> Tensor:
-    return reference.rotated_iou_loss(pred, target, weight, REDUCTIONS[reduction], scale, MODES[mode])
-
-
-_ARGUMENTS = "Tensor pred, Tensor target, Tensor? weight, {}, float scale, int reduction"
-_giou_loss = define_differentiable("giou_loss", _ARGUMENTS.format("float eps"), _plain_giou)
-_rotated_iou_loss = define_differentiable("rotated_iou_loss", _ARGUMENTS.format("int mode"), _plain_rotated)
+_BOXES = "Tensor pred, Tensor target, Tensor? weight"
+_giou_loss = Op(f"giou_loss({_BOXES}, float eps, float scale, int reduction) -> Tensor")
+_rotated_iou_loss = Op(f"rotated_iou_loss({_BOXES}, int mode, float scale, int reduction) -> Tensor")
 
 
 def giou_loss(
@@ -49,6 +41,10 @@ def giou_loss(
 
     Returns:
         A scalar, or (N,) for "none". It is float64 if a box is, and otherwise float32.
+
+    Example:
+        >>> giou_loss(torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[1.0, 1, 3, 3]]))  # 1 - (1/7 - 2/9)
+        tensor(1.0794)
     """
     if check_number("eps", eps) < 0:
         raise ValueError(f"eps must not be negative, got {eps}")
@@ -75,13 +71,17 @@ def rotated_iou_loss(
 
     Returns:
         A scalar, or (N,) for "none". It is float64 if a box is, and otherwise float32.
+
+    Example:
+        >>> rotated_iou_loss(torch.tensor([[0, 0, 52, 9, 1.1]]), torch.tensor([[0, 0, 13, 9, 1.1]]))
+        tensor(0.7500)
     """
     check_choice("mode", mode, MODES)
     return _loss(_rotated_iou_loss, 5, pred, target, weight, MODES.index(mode), scale, reduction)
 
 
 def _loss(
-    op: OpOverload,
+    op: Op,
     columns: int,
     pred: Tensor,
     target: Tensor,
@@ -109,9 +109,41 @@ def _loss(
     return losses.sum() / (torch.sym_max(losses.shape[0], 1) if reduction == "mean" else 1)
 
 
-@torch.library.register_fake(_giou_loss)
-@torch.library.register_fake(_rotated_iou_loss)
-def _(
-    pred: Tensor, target: Tensor, weight: Tensor | None, option: float, scale: float, reduction: int
-) -> Tensor:
+@_giou_loss.fake
+@_rotated_iou_loss.fake
+def _(pred: Tensor, reduction: int) -> Tensor:
     return pred.new_empty(() if reduction else pred.shape[:1])
+
+
+@_giou_loss.plain
+def _(
+    pred: Tensor, target: Tensor, weight: Tensor | None, eps: float, scale: float, reduction: int
+) -> Tensor:
+    return plain_giou_loss(pred, target, weight, REDUCTIONS[reduction], scale, eps)
+
+
+@_rotated_iou_loss.plain
+def _(pred: Tensor, target: Tensor, weight: Tensor | None, mode: int, scale: float, reduction: int) -> Tensor:
+    return plain_rotated_iou_loss(pred, target, weight, REDUCTIONS[reduction], scale, MODES[mode])
+
+
+_giou_loss.backward("pred", "target", flags=WANTED)
+_rotated_iou_loss.backward("pred", "target", flags=WANTED)
+
+
+def _regression(
+    shapes: Callable[[int], Tensor],
+    count: int = 21,
+    weights: Sequence[int] | None = (),
+    scale: float = 21.0,
+    **options: object,
+) -> Arguments:
+    """`weights` is the shape of one box's weights. A run of them is zero, as in a dense head."""
+    weight = None if weights is None else torch.rand(count, *weights)
+    if weight is not None:
+        weight[count // 4 : count // 2] = 0
+    return dict(pred=shapes(count), target=shapes(count), weight=weight, scale=scale, **options)
+
+
+sample(giou_loss, "pred", "target", large=dict(count=200_000))(partial(_regression, horizontal))
+sample(rotated_iou_loss, "pred", "target", large=dict(count=200_000))(partial(_regression, rotated))

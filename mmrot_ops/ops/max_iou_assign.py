@@ -1,17 +1,17 @@
 """Assigns priors to ground-truth boxes by their overlap."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ..reference.max_iou_assign import match
-from ._checks import check_number, check_tensor, coordinate_dtype
-from ._library import define, plain_form
+from .checks import check_number, check_tensor, coordinate_dtype
+from .library import Op
+from .samples import Arguments, rotated, sample
 
-# csrc/max_iou_assign/max_iou_assign.h describes the five results.
-_match = define(
+# max_iou_assign.h describes the five results.
+_match = Op(
     "max_iou_match(Tensor priors, Tensor boxes, Tensor ignored, float ignore_iof_thr, "
     "bool ignore_wrt_candidates, bool match_low_quality, float min_pos_iou) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor)"
@@ -46,6 +46,11 @@ def max_iou_assign(
 
     Returns:
         (N,) int64, with the box's number from 1, 0 for background and -1 for neither; and (N,) best IoUs.
+
+    Example:
+        >>> priors = torch.tensor([[0.0, 0, 4, 3], [0, 0, 4, 2], [0, 0, 4, 1]])
+        >>> max_iou_assign(priors, torch.tensor([[0.0, 0, 4, 4]]), pos_iou_thr=0.7, neg_iou_thr=0.3)
+        (tensor([ 1, -1,  0]), tensor([0.7500, 0.5000, 0.2500]))
     """
     check_tensor("priors", priors, ("N", "4 or 5"))
     if priors.shape[1] not in (4, 5):
@@ -95,8 +100,8 @@ def _low_quality_matches(best: Tensor, ties: list[Tensor], min_pos_iou: float, a
     return numbers.new_zeros(best.shape[0] + 1).scatter_reduce(0, first_tied_prior, numbers, "amax")[:-1]
 
 
-@torch.library.register_fake(_match)
-def _(priors: Tensor, boxes: Tensor, *options: Any) -> tuple[Tensor, ...]:
+@_match.fake
+def _(priors: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:
     count, box_count = priors.shape[0], boxes.shape[0]
     return (
         priors.new_empty(count),
@@ -107,4 +112,22 @@ def _(priors: Tensor, boxes: Tensor, *options: Any) -> tuple[Tensor, ...]:
     )
 
 
-plain_form(_match)(match)
+_match.plain(match)
+
+
+@sample(max_iou_assign, large=dict(count=200_000, boxes=200, scene=1024.0))
+def _(
+    count: int = 150,
+    boxes: int = 12,
+    ignored: int = 9,
+    shapes: Callable[..., Tensor] = rotated,
+    scene: float = 200.0,
+    **options: object,
+) -> Arguments:
+    # Repeats make ties. The sizes are close, so no box lies inside two different priors by chance.
+    priors, truth = shapes(count + boxes, scene, low=20.0, high=24.0).split([count, boxes])
+    for rows in (priors, truth):
+        half, quarter = len(rows) // 2, len(rows) // 4
+        rows[half : half + quarter] = rows[:quarter]
+    regions = dict(ignored=shapes(ignored, 2 * scene), ignore_iof_thr=0.4) if ignored else {}
+    return dict(priors=priors, boxes=truth, pos_iou_thr=0.45, neg_iou_thr=0.2, **regions) | options

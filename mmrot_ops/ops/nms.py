@@ -1,11 +1,14 @@
 """Greedy non-maximum suppression of horizontal and rotated boxes."""
 
+from functools import partial
+
 from torch import Tensor
 
 from ..reference.nms import horizontal_survivors, rotated_survivors
-from ._checks import check_choice, check_int, check_number
-from ._suppression import check_nms, define_nms, detections, survivors
+from ._suppression import check_nms, define_nms, detections, scored, survivors
 from .box_iou_rotated import reverse_angles
+from .checks import check_choice, check_int, check_number
+from .samples import horizontal, rotated, sample
 
 _nms = define_nms("nms", horizontal_survivors, ", bool inclusive")
 _nms_rotated = define_nms("nms_rotated", rotated_survivors)
@@ -36,6 +39,11 @@ def nms(
 
     Returns:
         The K survivors by falling score: (K, 5) boxes with their scores, and (K,) int64 indices.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 9, 9]])
+        >>> nms(boxes, torch.tensor([0.8, 0.9, 0.7]), 0.5)[1]
+        tensor([1, 2])
     """
     check_nms("boxes", boxes, 4, scores, iou_threshold, labels)
     check_choice("offset", offset, (0, 1))
@@ -64,7 +72,16 @@ def nms_rotated(
 
     Returns:
         The K survivors by falling score: (K, 6) boxes with their scores, and (K,) int64 indices.
+
+    Example:
+        >>> dets = torch.tensor([[0, 0, 40, 4, 0.8], [1, 1, 40, 4, 0.8], [0, 0, 40, 4, -0.8]])
+        >>> nms_rotated(dets, torch.tensor([0.8, 0.9, 0.7]), 0.5)[1]
+        tensor([1, 2])
     """
     check_nms("dets", dets, 5, scores, iou_threshold, labels)
     boxes = dets if clockwise else reverse_angles(dets)
     return detections(dets, scores, survivors(_nms_rotated, boxes, scores, iou_threshold, labels))
+
+
+sample(nms, large=dict(count=10_000, scene=1024.0))(partial(scored, "boxes", horizontal))
+sample(nms_rotated, large=dict(count=10_000, scene=1024.0))(partial(scored, "dets", rotated))

@@ -5,22 +5,22 @@ and if its outline crosses itself it is its two lobes. A point set is (x1, y1, .
 convex hull. Results are float64 if an argument is, and otherwise float32.
 """
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from .. import reference
-from ._autograd import register_gradient
-from ._checks import check_choice, check_tensor, coordinate_dtype
-from ._library import define, plain_form
+from ..reference import polygons as plain
+from . import samples
+from .checks import check_choice, check_tensor, coordinate_dtype
+from .library import Op
+from .samples import Arguments, quads, sample
 
-_box_iou_quadri = define("box_iou_quadri(Tensor bboxes1, Tensor bboxes2, bool iof, bool aligned) -> Tensor")
-_convex_iou = define("convex_iou(Tensor pointsets, Tensor polygons) -> Tensor")
-_convex_giou = define("convex_giou(Tensor pointsets, Tensor polygons) -> (Tensor, Tensor)")
-_min_area_polygons = define("min_area_polygons(Tensor pointsets) -> Tensor")
-_points_in_polygons = define("points_in_polygons(Tensor points, Tensor polygons) -> Tensor")
+_box_iou_quadri = Op("box_iou_quadri(Tensor bboxes1, Tensor bboxes2, bool iof, bool aligned) -> Tensor")
+_convex_iou = Op("convex_iou(Tensor pointsets, Tensor polygons) -> Tensor")
+_convex_giou = Op("convex_giou(Tensor pointsets, Tensor polygons) -> (Tensor, Tensor)")
+_min_area_polygons = Op("min_area_polygons(Tensor pointsets) -> Tensor")
+_points_in_polygons = Op("points_in_polygons(Tensor points, Tensor polygons) -> Tensor")
 
 
 def _constants(*tensors: Tensor) -> list[Tensor]:
@@ -45,19 +45,24 @@ def box_iou_quadri(
     return _box_iou_quadri(*_constants(bboxes1, bboxes2), mode == "iof", bool(aligned))
 
 
-@torch.library.register_fake(_box_iou_quadri)
-def _(bboxes1: Tensor, bboxes2: Tensor, iof: bool, aligned: bool) -> Tensor:
+@_box_iou_quadri.fake
+def _(bboxes1: Tensor, bboxes2: Tensor, aligned: bool) -> Tensor:
     return bboxes1.new_empty((bboxes1.shape[0],) if aligned else (bboxes1.shape[0], bboxes2.shape[0]))
 
 
 def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
-    """The IoU of point sets (N, 18) and quadrilaterals (K, 8), as (N, K). It is not differentiable."""
+    """The IoU of point sets (N, 18) and quadrilaterals (K, 8), as (N, K). It is not differentiable.
+
+    >>> points = torch.tensor([[1.0, 0, 2, 1, 1, 2, 0, 1] + [1, 1] * 5])
+    >>> convex_iou(points, torch.tensor([[0.0, 0, 2, 0, 2, 2, 0, 2]]))
+    tensor([[0.5000]])
+    """
     check_tensor("pointsets", pointsets, ("N", 18))
     check_tensor("polygons", polygons, ("K", 8), like=pointsets)
     return _convex_iou(*_constants(pointsets, polygons))
 
 
-@torch.library.register_fake(_convex_iou)
+@_convex_iou.fake
 def _(pointsets: Tensor, polygons: Tensor) -> Tensor:
     return pointsets.new_empty(pointsets.shape[0], polygons.shape[0])
 
@@ -68,6 +73,11 @@ def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         The GIoU (N,), which is differentiable in `pointsets`, and that gradient (N, 18). Only corners of the
         hull have one, and of coinciding points only the first.
+
+    Example:
+        >>> points = torch.tensor([[1.0, 0, 2, 1, 1, 2, 0, 1] + [1, 1] * 5])
+        >>> convex_giou(points, torch.tensor([[0.0, 0, 2, 0, 2, 2, 0, 2]]))[0]
+        tensor([0.5000])
     """
     check_tensor("pointsets", pointsets, ("N", 18))
     check_tensor("polygons", polygons, (pointsets.shape[0], 8), like=pointsets)
@@ -75,55 +85,82 @@ def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
     return _convex_giou(pointsets.to(dtype), polygons.detach().to(dtype))
 
 
-@torch.library.register_fake(_convex_giou)
-def _(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
+@_convex_giou.fake
+def _(pointsets: Tensor) -> tuple[Tensor, Tensor]:
     return pointsets.new_empty(pointsets.shape[0]), pointsets.new_empty(pointsets.shape)
 
 
-def _save_gradient(ctx: Any, inputs: tuple[Tensor, Tensor], output: tuple[Tensor, Tensor]) -> None:
-    ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(output[1], inputs[0])
-
-
-def _giou_backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor, _: Tensor) -> tuple[Tensor, None]:
-    return grad[:, None] * saved[0], None
-
-
-register_gradient(_convex_giou, _giou_backward, _save_gradient)
+@_convex_giou.gradient("pointsets", keep=lambda output: dict(gradient=output[1]))
+def _(grad: Tensor, gradient: Tensor, pointsets: Tensor) -> Tensor:
+    """`gradient` depends on `pointsets`, so that is named too: a second derivative by it must raise."""
+    return grad[:, None] * gradient
 
 
 def min_area_polygons(pointsets: Tensor) -> Tensor:
     """The rectangle of least area around each point set (N, 18), as (N, 8). It is not differentiable.
 
     Collinear points give a rectangle with no width, and a set with NaN or infinity gives zeros.
+
+    >>> corners = min_area_polygons(torch.tensor([[0.0, 0, 4, 0, 4, 2, 0, 2] + [1, 1] * 5]))
+    >>> sorted(corners.view(4, 2).int().tolist())
+    [[0, 0], [0, 2], [4, 0], [4, 2]]
     """
     check_tensor("pointsets", pointsets, ("N", 18))
     return _min_area_polygons(*_constants(pointsets))
 
 
-@torch.library.register_fake(_min_area_polygons)
+@_min_area_polygons.fake
 def _(pointsets: Tensor) -> Tensor:
     return pointsets.new_empty(pointsets.shape[0], 8)
 
 
 def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
-    """(B, M): 1.0 where a point (B, 2) is inside a quadrilateral (M, 8), else 0.0. The outline is outside."""
+    """(B, M): 1.0 where a point (B, 2) is inside a quadrilateral (M, 8), else 0.0. The outline is outside.
+
+    >>> points_in_polygons(torch.tensor([[1.0, 1], [2, 1]]), torch.tensor([[0.0, 0, 2, 0, 2, 2, 0, 2]])).T
+    tensor([[1., 0.]])
+    """
     check_tensor("points", points, ("B", 2))
     check_tensor("polygons", polygons, ("M", 8), like=points)
     return _points_in_polygons(*_constants(points, polygons))
 
 
-@torch.library.register_fake(_points_in_polygons)
+@_points_in_polygons.fake
 def _(points: Tensor, polygons: Tensor) -> Tensor:
     return points.new_empty(points.shape[0], polygons.shape[0])
 
 
-@plain_form(_box_iou_quadri)
+@_box_iou_quadri.plain
 def _(bboxes1: Tensor, bboxes2: Tensor, iof: bool, aligned: bool) -> Tensor:
-    return reference.box_iou_quadri(bboxes1, bboxes2, "iof" if iof else "iou", aligned)
+    return plain.box_iou_quadri(bboxes1, bboxes2, "iof" if iof else "iou", aligned)
 
 
-plain_form(_convex_iou)(reference.convex_iou)
-plain_form(_convex_giou)(reference.convex_giou)
-plain_form(_min_area_polygons)(reference.min_area_polygons)
-plain_form(_points_in_polygons)(reference.points_in_polygons)
+_convex_iou.plain(plain.convex_iou)
+_convex_giou.plain(plain.convex_giou)
+_min_area_polygons.plain(plain.min_area_polygons)
+_points_in_polygons.plain(plain.points_in_polygons)
+
+
+@sample(box_iou_quadri, large=dict(count=2000, others=2000, scene=1024.0))
+def _(count: int = 7, others: int = 9, scene: float = 20.0, **options: object) -> Arguments:
+    return dict(bboxes1=quads(count, scene), bboxes2=quads(others, scene), **options)
+
+
+@sample(convex_iou, large=dict(count=20_000, others=100, scene=1024.0))
+def _(count: int = 7, others: int = 9, scene: float = 20.0) -> Arguments:
+    return dict(pointsets=samples.pointsets(count, scene), polygons=quads(others, scene))
+
+
+@sample(convex_giou, "pointsets", large=dict(count=2000))
+def _(count: int = 11, scene: float = 20.0) -> Arguments:
+    return dict(pointsets=samples.pointsets(count, scene), polygons=quads(count, scene))
+
+
+@sample(min_area_polygons, large=dict(count=20_000))
+def _(count: int = 11) -> Arguments:
+    return dict(pointsets=samples.rounded_pointsets(count))
+
+
+@sample(points_in_polygons, large=dict(count=20_000, others=100, scene=1024.0))
+def _(count: int = 50, others: int = 9, scene: float = 10.0) -> Arguments:
+    return dict(points=(scene + 20) * torch.rand(count, 2), polygons=quads(others, scene))

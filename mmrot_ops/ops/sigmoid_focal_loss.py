@@ -1,21 +1,19 @@
 """The focal loss of one-against-all classifiers."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from .. import reference
-from ..reference._loops import gradients
 from ..reference.iou_losses import mean_of_rows
-from ._autograd import register_gradient
-from ._checks import INDICES, check_choice, check_number, check_tensor, coordinate_dtype
-from ._library import define, plain_form
+from ..reference.sigmoid_focal_loss import sigmoid_focal_loss as plain_loss
+from .checks import INDICES, check_choice, check_number, check_tensor, coordinate_dtype
+from .library import Op
+from .samples import Arguments, sample
 
-_ARGUMENTS = "Tensor input, Tensor target, Tensor? weight, float gamma, float alpha"
-_forward = define(f"sigmoid_focal_loss({_ARGUMENTS}) -> Tensor")
-_backward = define(f"sigmoid_focal_loss_backward(Tensor grad, {_ARGUMENTS}) -> Tensor")
+_loss = Op(
+    "sigmoid_focal_loss(Tensor input, Tensor target, Tensor? weight, float gamma, float alpha) -> Tensor"
+)
 
 
 def sigmoid_focal_loss(
@@ -37,6 +35,10 @@ def sigmoid_focal_loss(
 
     Returns:
         The loss, in float64 if `input` is and otherwise in float32.
+
+    Example:
+        >>> sigmoid_focal_loss(torch.zeros(1, 2), torch.tensor([0]), reduction="none")
+        tensor([[0.0433, 0.1300]])
     """
     check_tensor("input", input, ("N", "C"))
     check_tensor("target", target, (input.shape[0],), like=input, dtypes=INDICES)
@@ -47,43 +49,27 @@ def sigmoid_focal_loss(
     if weight is not None:
         check_tensor("weight", weight, (input.shape[1],), like=input)
         weight = weight.detach().to(coordinate_dtype(input))
-    loss = _forward(input, target.long(), weight, gamma, alpha)
+    loss = _loss(input, target.long(), weight, gamma, alpha)
     if reduction == "none":
         return loss
     return mean_of_rows(loss) if reduction == "mean" else loss.sum()
 
 
-@torch.library.register_fake(_forward)
-def _(input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float) -> Tensor:
+@_loss.fake
+def _(input: Tensor) -> Tensor:
     return input.new_empty(input.shape, dtype=coordinate_dtype(input))
 
 
-@torch.library.register_fake(_backward)
-def _(
-    grad: Tensor, input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float
-) -> Tensor:
-    return input.new_empty(input.shape)
+@_loss.plain
+def _(input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float) -> Tensor:
+    return plain_loss(input.to(coordinate_dtype(input)), target, gamma, alpha, weight, "none")
 
 
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.gamma, ctx.alpha = inputs[3:]
+_loss.backward("input")
 
 
-def _gradient(ctx: Any, saved: Sequence[Tensor], grad: Tensor) -> tuple[Tensor, None, None, None, None]:
-    return _backward(grad, *saved, ctx.gamma, ctx.alpha), None, None, None, None
-
-
-register_gradient(_forward, _gradient, _save)
-
-
-@plain_form(_forward)
-def _plain(input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float) -> Tensor:
-    return reference.sigmoid_focal_loss(
-        input.to(coordinate_dtype(input)), target, gamma, alpha, weight, "none"
-    )
-
-
-@plain_form(_backward)
-def _(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
-    return gradients(lambda input: _plain(input, *rest), [input], grad)[0]
+@sample(sigmoid_focal_loss, "input", large=dict(count=200_000, classes=15, reduction="mean"))
+def _(count: int = 9, classes: int = 5, **options: object) -> Arguments:
+    weight, input = torch.rand(classes), 4 * torch.randn(count, classes)
+    target = torch.randint(-1, classes + 1, (count,))
+    return dict(input=input, target=target, weight=weight, reduction="none") | options

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from ..reference.soft_nms import lowered as plain_soft_nms
-from ._checks import check_choice, check_number, check_tensor, coordinate_dtype
-from ._library import define, plain_form
+from .checks import check_choice, check_number, check_tensor, coordinate_dtype
+from .library import Op
+from .samples import Arguments, horizontal, sample
 
 Method = Literal["naive", "linear", "gaussian"]
 METHODS: tuple[Method, ...] = ("naive", "linear", "gaussian")
 
-_soft_nms = define(
+_soft_nms = Op(
     "soft_nms(Tensor boxes, Tensor scores, float iou_threshold, float sigma, float min_score, int method, "
     "int offset) -> (Tensor, Tensor)"
 )
@@ -40,6 +41,10 @@ def soft_nms(
 
     Returns:
         The boxes with their lowered scores, (K, 5), and their indices, (K,), in order of selection.
+
+    Example:
+        >>> soft_nms(torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3]]), torch.tensor([0.9, 0.8]))[0][:, 4]
+        tensor([0.9000, 0.2000])
     """
     check_tensor("boxes", boxes, ("N", 4))
     check_tensor("scores", scores, (boxes.shape[0],), like=boxes)
@@ -54,13 +59,13 @@ def soft_nms(
     return torch.cat([corners[kept], lowered[:, None]], 1).to(boxes.device), kept.to(boxes.device)
 
 
-@torch.library.register_fake(_soft_nms)
-def _(boxes: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+@_soft_nms.fake
+def _(boxes: Tensor) -> tuple[Tensor, Tensor]:
     kept = torch.library.get_ctx().new_dynamic_size()
     return boxes.new_empty(kept), boxes.new_empty(kept, dtype=torch.int64)
 
 
-@plain_form(_soft_nms)
+@_soft_nms.plain
 def _(
     boxes: Tensor,
     scores: Tensor,
@@ -71,3 +76,8 @@ def _(
     offset: int,
 ) -> tuple[Tensor, Tensor]:
     return plain_soft_nms(boxes, scores, iou_threshold, sigma, min_score, METHODS[method], offset)
+
+
+@sample(soft_nms, large=dict(count=2000, scene=1024.0))
+def _(count: int = 40, scene: float = 60.0, **options: object) -> Arguments:
+    return dict(boxes=horizontal(count, scene, low=5.0, high=25.0), scores=torch.rand(count), **options)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from ._loops import in_pieces, positions, with_zero_row
+from .loops import in_pieces, positions, with_zero_row
 
 # Row by row overlaps of two lists of figures.
 Measure = Callable[[Tensor, Tensor], Tensor]

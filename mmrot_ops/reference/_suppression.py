@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._loops import fold, is_traced, positions, runs, with_zero_row
 from ._pairs import Measure, measure_where, meet
+from .loops import fold, is_traced, positions, runs, with_zero_row
 
 BLOCK = 128
 

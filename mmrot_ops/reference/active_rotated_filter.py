@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+__all__ = ["active_rotated_filter"]
+
 
 def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     outputs, inputs, orientations, height, width = input.shape

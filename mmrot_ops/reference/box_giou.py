@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from ._horizontal import PAIR_COST, intersection
-from ._loops import in_pieces
+from .loops import in_pieces
+
+__all__ = ["box_giou"]
 
 
 def box_giou(

@@ -6,9 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ._loops import in_pieces
 from ._pairs import all_pairs
 from .box_giou import ratio
+from .loops import in_pieces
+
+__all__ = ["box_iou_rotated"]
 
 PAIR_COST, HULL_COST = 128, 512
 

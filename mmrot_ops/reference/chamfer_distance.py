@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ._loops import in_pieces, with_zero_row
+from .loops import in_pieces, with_zero_row
+
+__all__ = ["chamfer_distance"]
 
 
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._loops import in_pieces
+from .loops import in_pieces
 from .sampling import like, pixel_maps, pixel_table, rotate, sample
+
+__all__ = ["deform_conv2d", "modulated_deform_conv2d", "oriented_align_conv"]
 
 Pair = int | Sequence[int]
 

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from ._loops import in_pieces
+from .loops import in_pieces
 from .sampling import like, pixel_maps, pixel_table, rotate, sample
+
+__all__ = ["rotated_feature_align"]
 
 
 def rotated_feature_align(

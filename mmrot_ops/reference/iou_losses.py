@@ -5,6 +5,8 @@ from torch import Tensor
 from .box_giou import giou
 from .box_iou_rotated import box_iou_rotated
 
+__all__ = ["giou_loss", "rotated_iou_loss"]
+
 
 def giou_loss(
     pred: Tensor,

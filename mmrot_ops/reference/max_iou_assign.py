@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from ._horizontal import PAIR_COST, overlap
-from ._loops import in_pieces, is_traced, piece_length
 from .box_iou_rotated import box_iou_rotated
+from .loops import in_pieces, is_traced, piece_length
+
+__all__ = ["max_iou_assign"]
 
 
 def max_iou_assign(

@@ -9,6 +9,8 @@ from . import _horizontal
 from ._suppression import detections, survivors
 from .box_iou_rotated import PAIR_COST, bounds, overlap
 
+__all__ = ["nms", "nms_rotated"]
+
 
 def nms(
     boxes: Tensor,
@@ -31,21 +33,17 @@ def nms(
 def nms_rotated(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None, clockwise: bool = True
 ) -> tuple[Tensor, Tensor]:
-    return detections(
-        dets, scores, rotated_survivors(dets.detach(), scores, labels, iou_threshold, clockwise)
-    )
+    boxes = dets.detach() * dets.new_tensor([1, 1, 1, 1, 1 if clockwise else -1])
+    return detections(dets, scores, rotated_survivors(boxes, scores, labels, iou_threshold))
 
 
 def horizontal_survivors(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float, offset: int
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float, inclusive: int
 ) -> Tensor:
-    measure = partial(_horizontal.overlap, offset=int(offset))
-    outer = torch.cat([boxes[:, :2], boxes[:, 2:] + int(offset)], 1)
+    measure = partial(_horizontal.overlap, offset=int(inclusive))
+    outer = torch.cat([boxes[:, :2], boxes[:, 2:] + int(inclusive)], 1)
     return survivors(measure, boxes, outer, _horizontal.PAIR_COST, scores, labels, iou_threshold)
 
 
-def rotated_survivors(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float, clockwise: bool = True
-) -> Tensor:
-    measure = partial(overlap, clockwise=clockwise)
-    return survivors(measure, boxes, bounds(boxes), PAIR_COST, scores, labels, iou_threshold)
+def rotated_survivors(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
+    return survivors(overlap, boxes, bounds(boxes), PAIR_COST, scores, labels, iou_threshold)

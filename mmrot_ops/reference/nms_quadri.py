@@ -5,6 +5,8 @@ from torch import Tensor
 from ._suppression import detections, survivors
 from .polygons import QUAD_COST, bounds, overlap, points_of
 
+__all__ = ["nms_quadri"]
+
 
 def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None

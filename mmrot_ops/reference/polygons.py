@@ -5,9 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ._loops import gradients, in_pieces
 from ._pairs import all_pairs
 from .box_iou_rotated import following
+from .loops import gradients, in_pieces
+
+__all__ = ["box_iou_quadri", "convex_giou", "convex_iou", "min_area_polygons", "points_in_polygons"]
 
 _MAX_COORDINATE = 1e150
 QUAD_COST, _SET_COST = 256, 1024

@@ -6,6 +6,8 @@ from torch.nn.functional import softplus
 
 from .iou_losses import mean_of_rows
 
+__all__ = ["sigmoid_focal_loss"]
+
 
 def sigmoid_focal_loss(
     input: Tensor,

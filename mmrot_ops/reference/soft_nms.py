@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from ._horizontal import intersection
-from ._loops import fold, positions, runs, with_zero_row
 from ._suppression import order
+from .loops import fold, positions, runs, with_zero_row
+
+__all__ = ["soft_nms"]
 
 
 def soft_nms(

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mmrot_ops import reference
-from tests.ops.table.boxes import horizontal, rotated
+from mmrot_ops.ops.samples import horizontal, rotated
 
 
 @pytest.mark.parametrize("mode", ["iou", "iof"])

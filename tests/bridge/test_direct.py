@@ -8,11 +8,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmrot_ops.bridge.cures.direct import FUNCTIONS
+from mmrot_ops.ops.samples import rois
 from tests.bridge.by_ext import BY_EXT
 from tests.bridge.test_hostile import ROWS, through_mmcv, typical
-from tests.ops.table import map_tensors
-from tests.ops.table.sampling import convolving, rois
-from tests.ops.test_table import assert_same, channels_last, evaluate
+from tests.ops.table.sampling import convolving
+from tests.support.compare import assert_same, channels_last, evaluate, map_tensors
 
 DIRECT = [row for row in ROWS if row.name in FUNCTIONS]
 over_functions = pytest.mark.parametrize("row", DIRECT, ids=lambda row: row.name)

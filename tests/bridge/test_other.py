@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mmrot_ops import reference
-from tests.ops.table.other import detections
+from mmrot_ops.ops.samples import SAMPLES
 
 mmcv_ops = pytest.importorskip("mmcv.ops")
 
@@ -42,5 +42,5 @@ def test_sigmoid_focal_loss(weight, reduction):
 
 @pytest.mark.parametrize("method", ["naive", "linear", "gaussian"])
 def test_soft_nms(method):
-    arguments = detections(50, method=method, min_score=0.1, offset=1)
+    arguments = SAMPLES["soft_nms"].make(50, method=method, min_score=0.1, offset=1)
     torch.testing.assert_close(mmcv_ops.soft_nms(**arguments), reference.soft_nms(**arguments))

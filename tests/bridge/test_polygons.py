@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from mmrot_ops import ops
-from tests.ops.table.polygons import pointsets, quads
+from mmrot_ops.ops.samples import pointsets, quads
 
 mmcv_ops = pytest.importorskip("mmcv.ops")
 ext = pytest.importorskip("mmcv._ext")

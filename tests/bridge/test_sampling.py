@@ -6,8 +6,9 @@ import torch
 from torch.testing import assert_close
 
 from mmrot_ops import reference
+from mmrot_ops.ops.samples import pixel_boxes, rois
 from tests.bridge.by_ext import BY_EXT
-from tests.ops.table.sampling import convolving, pixel_boxes, rois
+from tests.ops.table.sampling import convolving
 
 
 @pytest.fixture(params=[torch.contiguous_format, torch.channels_last], ids=["planar", "channels-last"])

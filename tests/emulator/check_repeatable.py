@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from tests.emulator import schedules
-from tests.ops.test_table import ROWS, evaluate
+from tests.ops.test_table import ROWS
+from tests.support.compare import evaluate
 
 
 @pytest.mark.parametrize("row, case", [pytest.param(r, c, id=f"{r.name}-{c}") for r in ROWS for c in r.cases])

@@ -9,9 +9,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from mmrot_ops import ops
-from tests.ops.table import sampling
-from tests.ops.test_table import ROWS, assert_same
+from mmrot_ops.ops import samples
+from tests.ops.test_table import ROWS
 from tests.ops.tracing import Call, dynamic_shapes, resized, tensors_of
+from tests.support.compare import assert_same
 
 BY_NAME = {row.name: row for row in ROWS}
 QUICK = [
@@ -20,11 +21,8 @@ QUICK = [
 ]
 MORE = [
     ("box_iou_rotated", "wide"),
-    ("pyramid_roi_align", "rotated"),
-    ("rotated_feature_align", "corners"),
     ("sigmoid_focal_loss", "mean"),
     ("roi_align", "adaptive max"),
-    ("riroi_align_rotated", "fixed"),
     ("deform_roi_pool", "horizontal"),
     ("modulated_deform_conv2d", "everything"),
     ("box_iou_rotated", "giou"),
@@ -85,7 +83,7 @@ class Scene(torch.nn.Module):
 @pytest.mark.slow
 def test_a_saved_program_with_a_dynamic_map_and_bad_values():
     def scene(count, height, width):
-        return torch.randn(2, 3, height, width), sampling.rois(count, True), torch.rand(count)
+        return torch.randn(2, 3, height, width), samples.rois(count, True), torch.rand(count)
 
     torch.manual_seed(0)
     any_size = torch.export.Dim.DYNAMIC

@@ -10,7 +10,7 @@ from mmdet.structures.bbox import convert_box_type
 from mmengine.structures import InstanceData
 
 from mmrot_ops.models import FusedMaxIoUAssigner
-from tests.ops.table.boxes import rotated
+from mmrot_ops.ops.samples import rotated
 
 RotatedBoxes = pytest.importorskip("mmrotate.structures").RotatedBoxes
 

@@ -9,7 +9,7 @@ from mmdet.registry import MODELS
 
 from mmrot_ops import reference
 from mmrot_ops.models import FusedGIoULoss, RotatedDIoULoss, RotatedGIoULoss
-from tests.ops.table.boxes import horizontal, rotated
+from mmrot_ops.ops.samples import horizontal, rotated
 from tests.support.gradients import with_mixed_gradients
 
 

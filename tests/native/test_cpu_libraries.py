@@ -3,16 +3,16 @@
 import pytest
 import torch
 
-from mmrot_ops.ops import _native
+from mmrot_ops.ops import native
 from tests import libraries
 
 CAPABILITIES = {"baseline": "default", "avx2": "avx2", "avx512": "avx512"}
-OTHER_LEVELS = [level for level in _native.usable_cpu_levels() if level != _native.CPU_LEVEL]
+OTHER_LEVELS = [level for level in native.usable_cpu_levels() if level != native.CPU_LEVEL]
 
 
 def test_the_library_matches_the_level_that_torch_uses():
     level = {"AVX2": "avx2", "AVX512": "avx512"}.get(torch.backends.cpu.get_cpu_capability(), "baseline")
-    if level not in _native.usable_cpu_levels():
+    if level not in native.usable_cpu_levels():
         pytest.skip(f"the {level} library was not built")
     assert torch.ops.mmrot_ops.vector_bytes() == {"baseline": 16, "avx2": 32, "avx512": 64}[level]
 
@@ -35,7 +35,7 @@ def test_every_level_that_runs_here(level, tests):
 @pytest.mark.slow
 def test_under_the_sanitizers():
     # The widest vectors reach furthest past the end of an array.
-    level = {"avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}.get(_native.CPU_LEVEL, [])
+    level = {"avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}.get(native.CPU_LEVEL, [])
     sources = dict.fromkeys(sorted(libraries.CSRC.glob("*/*.cpp")), libraries.SANITIZE + level)
     library = libraries.build(libraries.ROOT / "build/sanitized", sources)
     environment = libraries.sanitizer_environment() | {"MMROT_OPS_LIBRARY_DIR": str(library)}

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from mmrot_ops import ops  # noqa: F401 (declares the ops)
-from mmrot_ops.ops import _native
+from mmrot_ops.ops import native
 from tests.libraries import CSRC, ROOT
 
 LOG = ROOT / "build/objects/mmrot_ops._cuda/nvcc.log"
 KERNEL = re.compile(r"Function properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores")
 
-pytestmark = pytest.mark.skipif(bool(_native.CUDA_PROBLEM), reason=str(_native.CUDA_PROBLEM))
+pytestmark = pytest.mark.skipif(bool(native.CUDA_PROBLEM), reason=str(native.CUDA_PROBLEM))
 
 
 def spills_by_source():

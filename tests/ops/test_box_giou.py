@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from mmrot_ops import ops, reference
+from mmrot_ops.ops.samples import horizontal
 from tests.ops.table import DEVICES
-from tests.ops.table.boxes import horizontal
 from tests.support.gradients import with_sum_gradients
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from mmrot_ops import ops, reference
+from mmrot_ops.ops.samples import rotated
 from tests.ops.exact_boxes import KINDS, exact_overlaps, hard_pairs
 from tests.ops.table import DEVICES
-from tests.ops.table.boxes import rotated
 from tests.support.gradients import with_sum_gradients
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)

@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tests.ops.test_table import ROWS, assert_same, evaluate
+from tests.ops.test_table import ROWS
 from tests.ops.tracing import Call, counted, dynamic_shapes, resized
+from tests.support.compare import assert_same, evaluate
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 over_rows = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

@@ -5,8 +5,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from mmrot_ops import ops
-from tests.ops.table import all_rows, map_tensors
-from tests.ops.test_table import assert_same, evaluate
+from tests.ops.table import all_rows
+from tests.support.compare import assert_same, evaluate, map_tensors
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

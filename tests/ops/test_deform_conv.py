@@ -7,8 +7,9 @@ from torch.testing import assert_close
 
 from mmrot_ops import ops, reference
 from mmrot_ops.ops import _columns
-from tests.ops.table import DEVICES, map_tensors
+from tests.ops.table import DEVICES
 from tests.ops.table.sampling import convolving
+from tests.support.compare import map_tensors
 from tests.support.gradients import with_mixed_gradients
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
@@ -21,7 +22,7 @@ def made(device, *args, **options):
 
 def test_zero_offsets_give_a_plain_convolution(device):
     options = dict(stride=2, padding=(2, 1), dilation=(2, 1), groups=2)
-    arguments = made(device, False, n=33, spread=0, **options)
+    arguments = made(device, False, count=33, spread=0, **options)
     assert_close(ops.deform_conv2d(**arguments), F.conv2d(arguments["input"], arguments["weight"], **options))
 
 
@@ -40,7 +41,7 @@ def test_equals_torchvision(device):
 def test_stretches_that_cut_across_images(device, channels, groups, stretch, method, monkeypatch):
     monkeypatch.setitem(_columns.STRETCH, device, stretch)
     monkeypatch.setitem(_columns.FILTER_GRADIENT, device, _columns.FILTER_GRADIENT[method])
-    arguments = made(device, True, n=5, channels=channels, padding=1, groups=groups)
+    arguments = made(device, True, count=5, channels=channels, padding=1, groups=groups)
     expected = with_mixed_gradients(reference.modulated_deform_conv2d, **arguments)
     assert_close(with_mixed_gradients(ops.modulated_deform_conv2d, **arguments), expected)
 
@@ -74,7 +75,7 @@ def test_a_wild_offset_or_box_samples_zero(device, value):
 
 
 def test_square_boxes_on_their_pixels_give_a_plain_convolution(device):
-    arguments = made(device, False, n=1)
+    arguments = made(device, False, count=1)
     y, x = torch.meshgrid(torch.arange(6.0), torch.arange(7.0), indexing="ij")
     boxes = torch.stack([8 * x, 8 * y, 0 * x + 24, 0 * x + 24, 0 * x], -1)[None].to(device)
     input, weight = arguments["input"], arguments["weight"]

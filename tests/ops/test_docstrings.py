@@ -5,13 +5,12 @@ import torch
 
 from mmrot_ops import ops
 
-WITH_EXAMPLES = [name for name in ops.__all__ if ">>>" in getattr(ops, name).__doc__]
 
-
-@pytest.mark.parametrize("name", WITH_EXAMPLES)
+@pytest.mark.parametrize("name", ops.__all__)
 def test_the_example_runs_as_shown(name):
     function = getattr(ops, name)
     test = doctest.DocTestParser().get_doctest(
         function.__doc__, {"torch": torch, name: function}, name, None, 0
     )
+    assert test.examples
     assert doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test).failed == 0

@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from tests.ops import hostile
-from tests.ops.table import EMULATED, map_tensors
-from tests.ops.test_table import ROWS, RecordOurOps, assert_same, evaluate, exact, over_rows
+from tests.ops.table import EMULATED
+from tests.ops.test_table import ROWS, RecordOurOps, over_rows
+from tests.support.compare import assert_same, evaluate, exact, map_tensors
 
 # For each op, the arguments that hold one box to a row, and the axis of the output along which they lie.
 BOXES = {

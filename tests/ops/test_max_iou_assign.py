@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from mmrot_ops import ops
+from mmrot_ops.ops.samples import horizontal, rotated
 from tests.ops.table import DEVICES
-from tests.ops.table.boxes import horizontal, rotated
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 

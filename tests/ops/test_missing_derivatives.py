@@ -6,22 +6,18 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
 from mmrot_ops import ops
-from tests.ops.table import map_tensors
 from tests.ops.table.sampling import convolving
 from tests.ops.test_table import over_rows
+from tests.support.compare import map_tensors
 
 # It is made of torch's own operators, and has every derivative.
 with_kernels = over_rows(lambda row: row.differentiable and row.op is not ops.active_rotated_filter)
 
 
-def leaves_of(row, arguments):
-    return [t for name in row.differentiable for t in tree_leaves(arguments.get(name)) if t is not None]
-
-
 @with_kernels
 def test_a_second_derivative_raises_and_the_first_is_unharmed(row, device):
     arguments = row.arguments(device=device)
-    inputs = [t.requires_grad_() for t in leaves_of(row, arguments)]
+    inputs = [t.requires_grad_() for t in row.sample.leaves(arguments)]
     loss = tree_leaves(row.op(**arguments))[0].square().sum()
     plain = torch.autograd.grad(loss, inputs, retain_graph=True)
     tracked = torch.autograd.grad(loss, inputs, create_graph=True)

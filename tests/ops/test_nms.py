@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from mmrot_ops import ops, reference
+from mmrot_ops.ops.samples import horizontal, rotated
 from tests.ops.table import DEVICES, EMULATED
-from tests.ops.table.boxes import horizontal, rotated
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 

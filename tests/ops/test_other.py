@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from mmrot_ops import ops, reference
+from mmrot_ops.ops.samples import SAMPLES
 from tests.ops.table import DEVICES, EMULATED
-from tests.ops.table.other import detections
 
 over_devices = pytest.mark.parametrize("device", DEVICES)
 
@@ -100,7 +100,7 @@ def test_soft_nms_exempts_only_the_first_selection_from_min_score():
 
 @pytest.mark.parametrize("method", ["naive", "linear", "gaussian"])
 def test_soft_nms_with_ties_and_bad_values(method):
-    boxes, scores = detections(150)["boxes"].double(), torch.randint(1, 4, (150,)).double()
+    boxes, scores = SAMPLES["soft_nms"].make(150)["boxes"].double(), torch.randint(1, 4, (150,)).double()
     boxes[1, 0], boxes[2, 2], boxes[3], boxes[4], scores[5] = (
         math.nan,
         math.inf,

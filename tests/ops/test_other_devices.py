@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from mmrot_ops.ops import _native
-from tests.ops.table import EMULATED, boxes
+from mmrot_ops.ops import native, samples
+from tests.ops.table import EMULATED
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,9 +25,9 @@ def test_on_a_device_with_no_kernels(marks):
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", marks, "tests/ops/other_device/checks.py")
 
 
-@pytest.mark.skipif(not _native.CUDA_PROBLEM, reason="the CUDA library is loaded")
+@pytest.mark.skipif(not native.CUDA_PROBLEM, reason="the CUDA library is loaded")
 def test_cuda_without_its_library_raises():
-    rows = boxes.rotated(3)
+    rows = samples.rotated(3)
     with pytest.raises(RuntimeError, match="Got a CUDA tensor, but"):
         keys = torch.DispatchKeySet(torch.DispatchKey.CUDA)
         torch.ops.mmrot_ops.box_iou_rotated.default.redispatch(keys, rows, rows, False)

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from mmrot_ops import ops, reference
+from mmrot_ops.ops.samples import pointsets, quads
 from tests.ops import exact_polygons as exact
 from tests.ops.table import DEVICES
-from tests.ops.table.polygons import pointsets, quads
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 COUNT = 12

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from mmrot_ops import ops
-from tests.ops.table import DEVICES, map_tensors
-from tests.ops.table.sampling import ROWS, convolving, pixel_boxes, rois, uniform
-from tests.ops.test_table import assert_same, channels_last, evaluate, exact
+from mmrot_ops.ops.samples import pixel_boxes, rois, uniform
+from tests.ops.table import DEVICES
+from tests.ops.table.sampling import ROWS, convolving
+from tests.support.compare import assert_same, channels_last, evaluate, exact, map_tensors
 
 ROW = {row.name: row for row in ROWS}
 LAYOUTS = pytest.mark.parametrize(
@@ -60,7 +61,7 @@ CASES = {
     ),
     "whole slices in a group": (
         "modulated_deform_conv2d",
-        convolving(True, 1, 256, 2, (3, 4), padding=1, deform_groups=2),
+        convolving(True, count=1, channels=256, outputs=2, size=(3, 4), padding=1, deform_groups=2),
     ),
 }
 

@@ -1,12 +1,15 @@
 """What holds for every op, on every device."""
 
+import inspect
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from mmrot_ops import ops
-from tests.ops.table import all_rows, map_tensors
+from mmrot_ops import ops, reference
+from tests.ops.table import all_rows
+from tests.support.compare import assert_same, channels_last, evaluate, exact, map_tensors
 
 ROWS = all_rows()
 
@@ -23,42 +26,18 @@ over_cases = pytest.mark.parametrize(
 )
 
 
-def evaluate(function, row, arguments, prepare=lambda t: t):
-    """The outputs, followed by the gradients of a fixed random mix of them."""
-    arguments = map_tensors(arguments, lambda t: prepare(t.detach()))
-    inputs = [t for name in row.differentiable for t in tree_leaves(arguments.get(name)) if t is not None]
-    for tensor in inputs:
-        tensor.requires_grad_()
-    outputs = tree_leaves(function(**arguments))
-    tracked = [output for output in outputs if output.requires_grad]
-    if not (inputs and tracked):
-        return outputs
-    generator = torch.Generator().manual_seed(1)
-    # Eighths are exact in every dtype.
-    mix = [prepare((torch.randint(-8, 9, o.shape, generator=generator) / 8).to(o)) for o in tracked]
-    return [o.detach() for o in outputs] + list(
-        torch.autograd.grad(tracked, inputs, mix, materialize_grads=True)
-    )
+def test_every_public_op_has_a_sample_and_a_row():
+    exported = [name for name, value in vars(ops).items() if inspect.isfunction(value)]
+    assert sorted(row.name for row in ROWS) == sorted(exported) == ops.__all__ == reference.__all__
 
 
-def exact(row, arguments):
-    widened = map_tensors(arguments, lambda t: t.cpu().double() if t.is_floating_point() else t.cpu())
-    return evaluate(row.reference, row, widened)
-
-
-def assert_same(actual, expected, tolerance):
-    assert len(actual) == len(expected)
-    for got, want in zip(actual, expected, strict=True):
-        got, want = got.cpu(), want.cpu()
-        if want.is_floating_point():
-            scale = max(1.0, want.abs().max().item()) if want.numel() else 1.0
-            torch.testing.assert_close(got.double(), want.double(), rtol=0, atol=tolerance * scale)
-        else:
-            torch.testing.assert_close(got, want)
-
-
-def test_every_public_op_has_a_row_with_an_empty_case():
-    assert sorted(row.name for row in ROWS if "empty" in row.cases) == sorted(ops.__all__)
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_zeros_in_place_of_any_result_fail_the_loosest_comparison(row):
+    expected = exact(row, row.arguments())
+    for index, tensor in enumerate(expected):
+        zeroed = [*expected[:index], torch.zeros_like(tensor), *expected[index + 1 :]]
+        with pytest.raises(AssertionError):
+            assert_same(zeroed, expected, 2 * torch.finfo(torch.bfloat16).eps)
 
 
 @over_cases
@@ -103,10 +82,6 @@ def test_half_precision_only_rounds_the_result(row, device, dtype, everything):
 
 def sliced(tensor):
     return torch.stack([tensor, tensor], dim=-1)[..., 1]
-
-
-def channels_last(tensor):
-    return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
 
 
 def reversed_strides(tensor):

@@ -1,24 +1,20 @@
 """By default a GPU convolves in TF32, which keeps 10 bits of each operand. The other tests turn that off."""
 
+import dataclasses
 import functools
 
 import pytest
 import torch
 
-from mmrot_ops import doctor, ops, reference
+from mmrot_ops import doctor
 from tests.ops.table import DEVICES, EMULATED, all_rows
-from tests.ops.table.sampling import aligning, convolving
-from tests.ops.test_table import channels_last, evaluate, exact
+from tests.support.compare import channels_last, evaluate, exact
 
 CONVOLUTIONS = [row for row in all_rows() if "weight" in row.features]
 over_convolutions = pytest.mark.parametrize("row", CONVOLUTIONS, ids=lambda row: row.name)
 
 # cuDNN may leave narrow convolutions in float32.
-WIDE = {
-    "deform_conv2d": convolving(False, channels=128, out=128, size=(16, 16), padding=1),
-    "modulated_deform_conv2d": convolving(True, channels=128, out=128, size=(16, 16), padding=1),
-    "oriented_align_conv": aligning(channels=128),
-}
+WIDE = dict(channels=128, outputs=128, size=(16, 16))
 
 
 def cut_to_tf32(tensor):
@@ -42,9 +38,11 @@ def in_tf32(op, gain=1.0):
 
 @over_convolutions
 def test_doctor_allows_tf32_and_no_more(row):
-    plain = getattr(reference, row.name)
-    assert doctor._fault(in_tf32(getattr(ops, row.name)), plain, "cpu") is None
-    assert "not close" in doctor._fault(in_tf32(getattr(ops, row.name), gain=1.01), plain, "cpu")
+    def fault(gain):
+        return doctor.fault(dataclasses.replace(row.sample, op=in_tf32(row.op, gain)), row.reference, "cpu")
+
+    assert fault(gain=1.0) is None
+    assert "not close" in fault(gain=1.01)
 
 
 @pytest.mark.skipif(EMULATED, reason="the products are torch's, which the emulator does not run")
@@ -55,7 +53,7 @@ def test_doctor_allows_tf32_and_no_more(row):
 def test_a_wide_convolution_is_as_exact_as_its_mode(row, allowed, layout, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allowed)
     torch.manual_seed(0)
-    made = WIDE[row.name]()
+    made = row.sample.make(**WIDE)
     arguments = {name: v.to(device) if isinstance(v, torch.Tensor) else v for name, v in made.items()}
     limit = 2 * 2**-10 if allowed and device == "cuda" else 2e-5
     for got, want in zip(evaluate(row.op, row, arguments, layout), exact(row, arguments), strict=True):

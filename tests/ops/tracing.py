@@ -3,7 +3,7 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tests.ops.table import map_tensors
+from tests.support.compare import map_tensors
 
 # These keep their size, but for the weights of a loss on boxes.
 _WEIGHTS = ("weight", "bias", "indices")

@@ -1,7 +1,7 @@
 """What OpenMMLab's environment reports ask of `mmcv._ext`."""
 
 from ... import __version__
-from ...ops._library import cuda_architectures
+from ...ops.library import cuda_architectures
 
 __all__ = ["get_compiler_version", "get_compiling_cuda_version"]
 

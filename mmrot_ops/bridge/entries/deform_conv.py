@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ... import ops
 from ...ops import deform_conv
-from ...ops._features import deterministic
+from ...ops.features import deterministic
 from ..direct import leading
 
 __all__ = [

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ... import ops
-from ...ops._checks import coordinate_dtype
+from ...ops.checks import coordinate_dtype
 from ...ops.soft_nms import METHODS
 
 __all__ = [

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ... import ops
-from ...ops import feature_align, orientations, roi_pool
-from ...ops._checks import check_tensor, coordinate_dtype
-from ...ops._features import deterministic, is_channels_last
+from ...ops import feature_align, orientations
+from ...ops.checks import check_tensor, coordinate_dtype
+from ...ops.features import deterministic, is_channels_last
+from ...ops.roi_align import Placement, checked_placement, offset_backward, pool_backward, pool_max
 
 __all__ = [
     "deform_roi_pool_backward",
@@ -36,18 +37,16 @@ def _placement(
     offset: Tensor | None = None,
     gamma: float = 0.0,
     **output_size: int,
-) -> tuple:
+) -> Placement:
     """The arguments that the pooling ops share. `cells` is the output or its gradient, and has the size."""
-    return roi_pool.placement(
+    return checked_placement(
         cells, rois, None, cells.shape[2:], [spatial_scale], sampling_ratio, aligned, clockwise, offset, gamma
     )
 
 
-def _scatter(grad: Tensor, grad_input: Tensor, placement: tuple, argmax: Tensor | None = None) -> None:
+def _scatter(grad: Tensor, grad_input: Tensor, placement: Placement, argmax: Tensor | None = None) -> None:
     layout = is_channels_last(grad_input)
-    grad_input.copy_(
-        roi_pool.pool_backward(grad, grad_input.shape, argmax, *placement, layout, deterministic())[0]
-    )
+    grad_input.copy_(pool_backward(grad, grad_input.shape, argmax, *placement, layout, deterministic())[0])
 
 
 def roi_align_forward(
@@ -65,7 +64,7 @@ def roi_align_forward(
         output.copy_(ops.roi_align(input, rois, output.shape[2:], scale, ratio, "avg", aligned))
         return
     check_tensor("rois", rois, ("K", 5), input)
-    pooled, argmax = roi_pool.pool_max([input], *_placement(output, rois, **options), False)
+    pooled, argmax = pool_max([input], *_placement(output, rois, **options), False)
     output.copy_(pooled)
     # The wrapper's buffers have the features' dtype, and half precision would misplace the gradient.
     argmax_x.data, argmax_y.data = argmax.unbind(-1)
@@ -135,7 +134,7 @@ def deform_roi_pool_backward(
     placement = _placement(grad, rois, offset=offset if offset.numel() else None, **options)
     _scatter(grad, grad_input, placement)
     if offset.numel():
-        grad_offset.copy_(roi_pool.offset_backward(grad, [input], *placement).permute(0, 3, 1, 2))
+        grad_offset.copy_(offset_backward(grad, [input], *placement).permute(0, 3, 1, 2))
 
 
 def rotated_feature_align_forward(

@@ -10,7 +10,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ... import ops
-from ...ops._checks import coordinate_dtype
+from ...ops.checks import coordinate_dtype
 from ...registry import TASK_UTILS
 
 Convert = Callable[[Tensor], Tensor]

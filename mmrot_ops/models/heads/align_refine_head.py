@@ -6,7 +6,7 @@ from mmdet.structures.bbox import get_box_tensor
 from mmrotate.models.dense_heads import RotatedRetinaHead, S2ARefineHead
 from torch import Tensor
 
-from ...ops._checks import coordinate_dtype
+from ...ops.checks import coordinate_dtype
 from ...registry import MODELS
 
 _LOSSES_ON_BOXES = ("RotatedGIoULoss", "RotatedDIoULoss", "RotatedIoULoss", "GDLoss", "GDLoss_v1")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ... import ops
 from ...layers import RotatedFeatureAlign
-from ...ops._checks import check_int, check_tensor
+from ...ops.checks import check_int, check_tensor
 from ...registry import MODELS
 
 

@@ -7,7 +7,7 @@ from mmdet.structures.bbox import BaseBoxes, get_box_tensor
 from torch import Tensor, nn
 
 from ... import ops
-from ...ops._checks import check_choice
+from ...ops.checks import check_choice
 from ...ops.iou_losses import REDUCTIONS
 from ...registry import MODELS
 

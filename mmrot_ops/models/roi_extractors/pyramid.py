@@ -7,8 +7,8 @@ import torch
 from mmdet.models.roi_heads.roi_extractors import SingleRoIExtractor
 from torch import Tensor, nn
 
-from ...layers._roi_layer import RoILayer
-from ...ops._checks import check_tensor, coordinate_dtype
+from ...layers.roi_layer import RoILayer
+from ...ops.checks import check_tensor, coordinate_dtype
 from ...registry import MODELS
 
 _OUR_LAYERS = "mmrot_ops.layers."

@@ -10,10 +10,12 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mmrot_ops import ops
-from mmrot_ops.reference import _loops
+from mmrot_ops.ops import samples
+from mmrot_ops.reference import loops
 from tests.ops.other_device.backend import DEVICE, Memory
-from tests.ops.table import boxes, map_tensors, polygons, sampling
-from tests.ops.test_table import ROWS, RecordOurOps, assert_same, channels_last, evaluate
+from tests.ops.table import sampling
+from tests.ops.test_table import ROWS, RecordOurOps
+from tests.support.compare import assert_same, channels_last, evaluate, map_tensors
 
 # Some CPU kernels work in float64 inside, which this device cannot.
 FLOAT32 = 1e-5
@@ -40,7 +42,7 @@ def test_values_and_gradients(row, case):
 
 @over_rows
 def test_small_pieces_give_the_same(row, monkeypatch):
-    monkeypatch.setattr(_loops, "PIECE", 500 if row.features else 5000)
+    monkeypatch.setattr(loops, "PIECE", 500 if row.features else 5000)
     assert_as_on_the_cpu(row, row.arguments())
 
 
@@ -110,7 +112,7 @@ def far(rows, columns):
 
 
 def thin(count):
-    made = boxes.rotated(count, scene=10.0)
+    made = samples.rotated(count, scene=10.0)
     return far(made * torch.tensor([1, 1, 10, 0.2, 1]), [0, 1])
 
 
@@ -118,10 +120,10 @@ EVERY = slice(None)
 SCENES = {
     "box_iou_rotated": lambda: dict(boxes1=thin(60), boxes2=thin(70)),
     "box_iou_quadri": lambda: dict(
-        bboxes1=far(polygons.quads(40), EVERY), bboxes2=far(polygons.quads(30), EVERY)
+        bboxes1=far(samples.quads(40), EVERY), bboxes2=far(samples.quads(30), EVERY)
     ),
     "convex_giou": lambda: dict(
-        pointsets=far(polygons.pointsets(200, 8), EVERY), polygons=far(polygons.quads(200, 8), EVERY)
+        pointsets=far(samples.pointsets(200, 8), EVERY), polygons=far(samples.quads(200, 8), EVERY)
     ),
 }
 
@@ -141,21 +143,21 @@ def pooling(rois, **options):
 
 
 def one_huge_roi():
-    return torch.cat([sampling.rois(50, True), torch.tensor([[0, 9, 9, 500, 400, 0.3]])])
+    return torch.cat([samples.rois(50, True), torch.tensor([[0, 9, 9, 500, 400, 0.3]])])
 
 
 # In one piece, each needs more than the limit.
 LARGE = {
-    "box_iou_rotated": lambda: dict(boxes1=boxes.rotated(200), boxes2=boxes.rotated(200)),
-    "rotated_iou_loss": lambda: dict(pred=boxes.rotated(8000), target=boxes.rotated(8000)),
-    "box_giou": lambda: dict(boxes1=boxes.horizontal(550), boxes2=boxes.horizontal(550)),
-    "nms_rotated": boxes.scored("dets", boxes.rotated, 1000, 0.1, scene=100.0),
+    "box_iou_rotated": lambda: dict(boxes1=samples.rotated(200), boxes2=samples.rotated(200)),
+    "rotated_iou_loss": lambda: dict(pred=samples.rotated(8000), target=samples.rotated(8000)),
+    "box_giou": lambda: dict(boxes1=samples.horizontal(550), boxes2=samples.horizontal(550)),
+    "nms_rotated": lambda: row_of("nms_rotated").sample.make(count=1000, iou_threshold=0.1, scene=100.0),
     "max_iou_assign": lambda: dict(
-        priors=boxes.horizontal(6000), boxes=boxes.horizontal(300), pos_iou_thr=0.5, neg_iou_thr=0.4
+        priors=samples.horizontal(6000), boxes=samples.horizontal(300), pos_iou_thr=0.5, neg_iou_thr=0.4
     ),
-    "convex_iou": lambda: dict(pointsets=polygons.pointsets(80), polygons=polygons.quads(80)),
+    "convex_iou": lambda: dict(pointsets=samples.pointsets(80), polygons=samples.quads(80)),
     "chamfer_distance": lambda: dict(xyz1=torch.rand(1, 2000, 2), xyz2=torch.rand(1, 2000, 2)),
-    "roi_align": lambda: pooling(sampling.rois(300, False), sampling_ratio=6),
+    "roi_align": lambda: pooling(samples.rois(300, False), sampling_ratio=6),
     "roi_align_rotated": lambda: pooling(one_huge_roi()),
     "deform_conv2d": sampling.convolving(False, channels=64, size=(44, 44), padding=1),
 }
@@ -164,7 +166,7 @@ LARGE = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LARGE)
 def test_memory_is_bounded(name, monkeypatch):
-    monkeypatch.setattr(_loops, "PIECE", 1 << 18)
+    monkeypatch.setattr(loops, "PIECE", 1 << 18)
     torch.manual_seed(0)
     arguments = LARGE[name]()
     gc.collect()
@@ -186,7 +188,7 @@ def test_the_vendor_recipe_replaces_one_op():
     scope = dict(vendor_kernels=vendor_kernels)
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     try:
-        rows = boxes.rotated(3)
+        rows = samples.rotated(3)
         assert ops.box_iou_rotated(rows.to(DEVICE), rows.to(DEVICE), "iof").tolist() == [[7] * 3] * 3
         assert ops.box_iou_rotated(rows.to(DEVICE), rows.to(DEVICE), aligned=True).tolist() == pytest.approx(
             [1] * 3

@@ -5,8 +5,13 @@ import os
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
+
+from mmrot_ops import reference
+from mmrot_ops.ops.samples import SAMPLES
+from tests.support.compare import map_tensors
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 torch.backends.cudnn.allow_tf32 = False  # TF32 would hide small errors. test_tf32.py covers that default.
@@ -17,35 +22,28 @@ EMULATED = "MMROT_OPS_EMULATED" in os.environ
 @dataclass
 class Row:
     op: Callable
-    reference: Callable
-    # Name -> maker of keyword arguments, called after torch.manual_seed. Floats are float32 on the CPU.
-    # The first case is the typical one, and small enough for gradcheck. Each row has an "empty" case.
-    cases: dict[str, Callable[[], dict]]
-    # Changes to the first case, each with a pattern that its error must match.
+    # Changes to the typical case, each with a pattern that its error must match.
     bad: list[tuple[dict, str]]
-    differentiable: tuple[str, ...] = ()
+    # Cases besides "typical" and "empty". Each is options for the op's sample maker, or a maker of its own.
+    more: dict[str, dict | Callable[[], dict]] = field(default_factory=dict)
     # The arguments that are feature maps or weights. The output takes the first one's dtype.
     features: tuple[str, ...] = ()
-    # The largest float32 error, as a share of the largest expected value (or of 1).
+    # The largest float32 error, as a share of the largest expected value of the same tensor.
     tolerance: float = 1e-5
     devices: list[str] = field(default_factory=lambda: DEVICES)
 
-    @property
-    def name(self):
-        return self.op.__name__
+    def __post_init__(self):
+        self.name = self.op.__name__
+        self.reference = getattr(reference, self.name)
+        self.sample = SAMPLES[self.name]
+        self.differentiable = self.sample.differentiable
+        cases = {"typical": {}, **self.more, "empty": dict(count=0)}
+        self.cases = {n: c if callable(c) else partial(self.sample.make, **c) for n, c in cases.items()}
 
     def arguments(self, case=None, device="cpu", dtype=torch.float32):
         torch.manual_seed(0)
-        made = self.cases[case or next(iter(self.cases))]()
+        made = self.cases[case or "typical"]()
         return map_tensors(made, lambda t: t.to(device, dtype if t.is_floating_point() else t.dtype))
-
-
-def map_tensors(value, change):
-    if isinstance(value, dict):
-        return {key: map_tensors(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [map_tensors(item, change) for item in value]
-    return change(value) if isinstance(value, torch.Tensor) else value
 
 
 def all_rows():

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from mmrot_ops import ops, reference
+from mmrot_ops.ops.samples import rois
 from tests.ops.table import DEVICES, EMULATED
-from tests.ops.table.sampling import rois
 from tests.support.gradients import with_sum_gradients
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)

@@ -7,9 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ._loops import fold, in_pieces, is_traced, piece_length, runs
 from ._suppression import order
+from .loops import fold, in_pieces, is_traced, piece_length, runs
 from .sampling import like, pixel_table, rotate, sample
+
+__all__ = ["deform_roi_pool", "pyramid_roi_align", "riroi_align_rotated", "roi_align", "roi_align_rotated"]
 
 MAX_SAMPLES_PER_SIDE = 2048
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._checks import coordinate_dtype
+from .checks import coordinate_dtype
 
 
 def is_channels_last(features: Tensor) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from .. import ops
-from ..ops._checks import check_number, check_pair
+from ..ops.checks import check_number, check_pair
 
 _OLD_NAMES = {"out_size": "output_size", "sample_num": "sampling_ratio"}
 

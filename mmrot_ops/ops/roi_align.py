@@ -1,46 +1,54 @@
 """RoIAlign and its rotated, rotation-invariant and deformable forms, on one map or a whole pyramid."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
-from ..reference import roi_pool as reference
-from ..reference._loops import gradients
-from ..reference.roi_pool import MAX_SAMPLES_PER_SIDE
-from ._autograd import register_gradient
-from ._checks import (
-    INDICES,
-    check_choice,
-    check_int,
-    check_number,
-    check_pair,
-    check_tensor,
-    coordinate_dtype,
-)
-from ._features import as_coordinates, as_features, deterministic, empty_features, is_channels_last
-from ._library import define, plain_form
+from ..reference.loops import gradients
+from ..reference.roi_align import MAX_SAMPLES_PER_SIDE, pool_at
+from ..reference.roi_align import pool as plain_pool
+from . import samples
+from .checks import INDICES, check_choice, check_int, check_number, check_pair, check_tensor, coordinate_dtype
+from .features import as_coordinates, as_features, deterministic, empty_features, is_channels_last
+from .library import Op
 from .orientations import turn_orientations
+from .samples import Arguments, sample
 
 MAX_LEVELS = 8
 
 Size = int | Sequence[int]
 PoolMode = Literal["avg", "max"]
 
-# `offset` is (K, height, width, 2) here, and `argmax` (K, C, height, width, 2); both have x first.
+
+class Placement(NamedTuple):
+    """The arguments that place the samples, which all four ops take."""
+
+    rois: Tensor
+    levels: Tensor | None
+    offset: Tensor | None  # (K, height, width, 2), with x first
+    size: Sequence[int]
+    scales: Sequence[float]
+    sampling_ratio: int
+    aligned: bool
+    clockwise: bool
+    gamma: float
+
+
+# These ops are RoIAlign, whatever their public names say. `argmax` is (K, C, height, width, 2), with x first.
 _ROIS = (
     "Tensor rois, Tensor? levels, Tensor? offset, int[] size, float[] scales, int sampling_ratio, "
     "bool aligned, bool clockwise, float gamma"
 )
-pool = define(f"roi_pool(Tensor[] features, {_ROIS}, bool channels_last) -> Tensor")
-pool_max = define(f"roi_pool_max(Tensor[] features, {_ROIS}, bool channels_last) -> (Tensor, Tensor)")
-pool_backward = define(
+pool = Op(f"roi_pool(Tensor[] features, {_ROIS}, bool channels_last) -> Tensor")
+pool_max = Op(f"roi_pool_max(Tensor[] features, {_ROIS}, bool channels_last) -> (Tensor, Tensor)")
+pool_backward = Op(
     f"roi_pool_backward(Tensor grad, SymInt[] shapes, Tensor? argmax, {_ROIS}, bool channels_last, "
     "bool deterministic) -> Tensor[]"
 )
-offset_backward = define(f"roi_pool_offset_backward(Tensor grad, Tensor[] features, {_ROIS}) -> Tensor")
+offset_backward = Op(f"roi_pool_offset_backward(Tensor grad, Tensor[] features, {_ROIS}) -> Tensor")
 
 
 def roi_align(
@@ -100,6 +108,11 @@ def riroi_align_rotated(
 ) -> Tensor:
     """ReDet's rotation-invariant pooling: unaligned `roi_align_rotated`, after which each run of
     `num_orientations` channels is turned cyclically by the RoI's angle.
+
+    >>> features = torch.arange(4.0).view(1, 4, 1, 1).expand(1, 4, 8, 8)
+    >>> rois = torch.tensor([[0.0, 4, 4, 2, 2, torch.pi / 2]])
+    >>> riroi_align_rotated(features, rois, 1, 1.0, num_orientations=4).flatten().round()
+    tensor([3., 0., 1., 2.])
     """
     _check_single(features, rois, 6, spatial_scale, "features")
     pooled = _pool([features], rois, None, out_size, [spatial_scale], num_samples, False, clockwise)
@@ -120,6 +133,10 @@ def deform_roi_pool(
     `rois` is (K, 5), or (K, 6) with clockwise angles. `offset` is (K, 2, *output_size) or None. Its first
     plane moves a bin along the RoI's width, by `gamma` widths per unit, and its second along the height.
     Gradients reach `input` and `offset`.
+
+    >>> ramp, rois = torch.arange(8.0).expand(1, 1, 8, 8), torch.tensor([[0.0, 1, 1, 5, 5]])
+    >>> deform_roi_pool(ramp, rois, torch.tensor([1.0, 0]).view(1, 2, 1, 1), 1, gamma=0.25)  # 2.5 + 4 / 4
+    tensor([[[[3.5000]]]])
     """
     _check_single(input, rois, "5 or 6", spatial_scale)
     return _pool([input], rois, None, output_size, [spatial_scale], sampling_ratio, True, True, offset, gamma)
@@ -143,6 +160,11 @@ def pyramid_roi_align(
 
     `rois` is (K, 5) or (K, 6). `offset` makes this `deform_roi_pool`, and `num_orientations` with
     `aligned=False` makes it `riroi_align_rotated`.
+
+    >>> maps = [torch.full((1, 1, 8, 8), 5.0), torch.full((1, 1, 4, 4), 7.0)]
+    >>> rois = torch.tensor([[0.0, 1, 1, 3, 3], [0, 1, 1, 7, 7]])
+    >>> pyramid_roi_align(maps, rois, torch.tensor([0, 1]), 1, [1, 0.5]).flatten().round()
+    tensor([5., 7.])
     """
     if isinstance(features, Tensor) or not 0 < len(features) <= MAX_LEVELS:
         got = "a tensor" if isinstance(features, Tensor) else len(features)
@@ -206,7 +228,7 @@ def _pool(
     if pool_mode == "max" and offset is not None:
         raise ValueError("pool_mode must be 'avg' when there is an offset, got 'max'")
     first = features[0]
-    arguments = placement(
+    arguments = checked_placement(
         first, rois, levels, output_size, scales, sampling_ratio, aligned, clockwise, offset, gamma
     )
     if pool_mode == "max":
@@ -214,7 +236,7 @@ def _pool(
     return pool(features, *arguments, is_channels_last(first))
 
 
-def placement(
+def checked_placement(
     features: Tensor,
     rois: Tensor,
     levels: Tensor | None,
@@ -225,96 +247,142 @@ def placement(
     clockwise: bool,
     offset: Tensor | None,
     gamma: float,
-) -> tuple:
-    """Check the arguments that place the samples, and return them as all four ops take them."""
+) -> Placement:
     size = check_pair("output_size", output_size, 1, MAX_SAMPLES_PER_SIDE)
-    check_int(
-        "sampling_ratio", sampling_ratio, -1, MAX_SAMPLES_PER_SIDE // max(size)
-    )  # torchvision writes -1
+    # torchvision writes -1 for an adaptive ratio.
+    check_int("sampling_ratio", sampling_ratio, -1, MAX_SAMPLES_PER_SIDE // max(size))
     check_number("gamma", gamma)
     if offset is not None:
         check_tensor("offset", offset, (rois.shape[0], 2, *size), rois)
         offset = as_coordinates(offset, features).permute(0, 2, 3, 1)
     rois = as_coordinates(rois.detach(), features)
-    return rois, levels, offset, size, scales, sampling_ratio, aligned, clockwise, gamma
+    return Placement(rois, levels, offset, size, scales, sampling_ratio, aligned, clockwise, gamma)
 
 
-@torch.library.register_fake(pool)
-def _fake_pool(
-    features: list[Tensor], rois: Tensor, levels: Any, offset: Any, size: list[int], *rest: Any
-) -> Tensor:
-    return empty_features(features[0], (rois.shape[0], features[0].shape[1], *size), channels_last=rest[-1])
+@pool.fake
+def _fake_pool(features: list[Tensor], rois: Tensor, size: list[int], channels_last: bool) -> Tensor:
+    return empty_features(features[0], (rois.shape[0], features[0].shape[1], *size), channels_last)
 
 
-@torch.library.register_fake(pool_max)
-def _(features: list[Tensor], rois: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    pooled = _fake_pool(features, rois, *rest)
+@pool.plain
+def _(features: list[Tensor], placement: Placement, channels_last: bool) -> Tensor:
+    return as_features(plain_pool(features, *placement)[0], features[0], channels_last)
+
+
+@pool_max.fake
+def _(features: list[Tensor], rois: Tensor, size: list[int], channels_last: bool) -> tuple[Tensor, Tensor]:
+    pooled = _fake_pool(features, rois, size, channels_last)
     return pooled, rois.new_empty((*pooled.shape, 2), dtype=coordinate_dtype(pooled))
 
 
-@torch.library.register_fake(pool_backward)
-def _(grad: Tensor, shapes: list[int], *rest: Any) -> list[Tensor]:
-    return [empty_features(grad, shapes[i : i + 4], channels_last=rest[-2]) for i in range(0, len(shapes), 4)]
+@pool_max.plain
+def _(features: list[Tensor], placement: Placement, channels_last: bool) -> tuple[Tensor, Tensor]:
+    pooled, x, y = plain_pool(features, *placement, pool_mode="max")
+    return as_features(pooled, features[0], channels_last), torch.stack([x, y], -1).contiguous()
 
 
-@torch.library.register_fake(offset_backward)
-def _(grad: Tensor, features: list[Tensor], rois: Tensor, *rest: Any) -> Tensor:
-    return rois.new_empty((grad.shape[0], *grad.shape[2:], 2), dtype=coordinate_dtype(grad))
+def _keep(features: list[Tensor], offset: Tensor | None, output: Tensor | tuple[Tensor, Tensor]) -> Arguments:
+    return dict(
+        shapes=[size for level in features for size in level.shape],
+        argmax=output[1] if isinstance(output, tuple) else None,
+        features=[] if offset is None else features,  # They matter only to the offsets' gradient.
+    )
 
 
-def _save(ctx: Any, inputs: tuple, output: Tensor | tuple[Tensor, Tensor]) -> None:
-    features, rois, levels, offset, *ctx.options, ctx.channels_last = inputs
-    ctx.shapes = [size for level in features for size in level.shape]
-    argmax = output[1] if isinstance(output, tuple) else None
-    if argmax is not None:
-        ctx.mark_non_differentiable(argmax)
-    # The features themselves matter only to the offsets' gradient.
-    ctx.save_for_backward(argmax, rois, levels, offset, *(features if offset is not None else ()))
+@pool.gradient("features", "offset", keep=_keep)
+@pool_max.gradient("features", "offset", keep=_keep)
+def _(
+    grad: Tensor,
+    wanted: list[bool],
+    features: Sequence[Tensor],
+    shapes: list[int],
+    argmax: Tensor | None,
+    placement: Placement,
+    channels_last: bool,
+) -> tuple[list[Tensor] | None, Tensor | None]:
+    return (
+        pool_backward(grad, shapes, argmax, *placement, channels_last, deterministic())
+        if wanted[0]
+        else None,
+        offset_backward(grad, features, *placement) if wanted[1] else None,
+    )
 
 
-def _backward(ctx: Any, saved: Sequence[Tensor], grad: Tensor, *_: Tensor) -> tuple:
-    argmax, rois, levels, offset, *features = saved
-    arguments = (rois, levels, offset, *ctx.options)
-    found = list(tree_map(lambda _: None, ctx.needs_input_grad))
-    if any(ctx.needs_input_grad[0]):
-        found[0] = pool_backward(grad, ctx.shapes, argmax, *arguments, ctx.channels_last, deterministic())
-    if ctx.needs_input_grad[3]:
-        found[3] = offset_backward(grad, features, *arguments)
-    return tuple(found)
+@pool_backward.fake
+def _(grad: Tensor, shapes: list[int], channels_last: bool) -> list[Tensor]:
+    return [empty_features(grad, shapes[i : i + 4], channels_last) for i in range(0, len(shapes), 4)]
 
 
-register_gradient(pool, _backward, _save)
-register_gradient(pool_max, _backward, _save)
-
-
-@plain_form(pool)
-def _(features: list[Tensor], *rest: Any) -> Tensor:
-    return as_features(reference.pool(features, *rest[:-1])[0], features[0], channels_last=rest[-1])
-
-
-@plain_form(pool_max)
-def _(features: list[Tensor], *rest: Any) -> tuple[Tensor, Tensor]:
-    pooled, x, y = reference.pool(features, *rest[:-1], pool_mode="max")  # type: ignore[misc]
-    return as_features(pooled, features[0], channels_last=rest[-1]), torch.stack([x, y], -1).contiguous()
-
-
-@plain_form(pool_backward)
-def _(grad: Tensor, shapes: list[int], argmax: Tensor | None, *rest: Any) -> list[Tensor]:
-    rois, levels, _, _, scales, sampling_ratio, aligned, _, _, channels_last, _ = rest
-    rois = rois.to(coordinate_dtype(grad))
+@pool_backward.plain
+def _(
+    grad: Tensor, shapes: list[int], argmax: Tensor | None, at: Placement, channels_last: bool
+) -> list[Tensor]:
+    rois = at.rois.to(coordinate_dtype(grad))
 
     def pooled(*features: Tensor) -> Tensor:
         if argmax is None:
-            return reference.pool(features, *rest[:-2])[0]
-        return reference.pool_at(features, argmax, rois, levels, scales, sampling_ratio, aligned)
+            return plain_pool(features, *at)[0]
+        return pool_at(features, argmax, rois, at.levels, at.scales, at.sampling_ratio, at.aligned)
 
     # Pooling is linear, so its gradient is the same at any features.
     zeros = [rois.new_zeros(shapes[i : i + 4]) for i in range(0, len(shapes), 4)]
     return [as_features(found, grad, channels_last) for found in gradients(pooled, zeros, grad)]
 
 
-@plain_form(offset_backward)
-def _(grad: Tensor, features: list[Tensor], rois: Tensor, levels: Any, offset: Tensor, *rest: Any) -> Tensor:
-    maps, offset = [level.detach() for level in features], offset.to(coordinate_dtype(grad))
-    found = gradients(lambda offset: reference.pool(maps, rois, levels, offset, *rest)[0], [offset], grad)
-    return found[0].contiguous()
+@offset_backward.fake
+def _(grad: Tensor, rois: Tensor) -> Tensor:
+    return rois.new_empty((grad.shape[0], *grad.shape[2:], 2), dtype=coordinate_dtype(grad))
+
+
+@offset_backward.plain
+def _(grad: Tensor, features: list[Tensor], offset: Tensor, placement: Placement) -> Tensor:
+    def pooled(offset: Tensor) -> Tensor:
+        return plain_pool([level.detach() for level in features], *placement._replace(offset=offset))[0]
+
+    return gradients(pooled, [offset.to(coordinate_dtype(grad))], grad)[0].contiguous()
+
+
+_LARGE = dict(count=512, channels=256, size=(7, 7))
+
+
+@sample(roi_align_rotated, "input", large=_LARGE)
+def _pooling(
+    count: int = 9, channels: int = 5, size: Size = (3, 2), rotated: bool = True, **options: object
+) -> Arguments:
+    input, rois = torch.randn(2, channels, 17, 21), samples.rois(count, rotated)
+    return dict(input=input, rois=rois, output_size=size, spatial_scale=0.5, sampling_ratio=2) | options
+
+
+sample(roi_align, "input", large=_LARGE)(partial(_pooling, rotated=False))
+
+
+@sample(deform_roi_pool, "input", "offset", large=_LARGE)
+def _(**options: object) -> Arguments:
+    made = _pooling(**options)
+    return dict(made, offset=made.get("offset", torch.randn(len(made["rois"]), 2, *made["output_size"])))
+
+
+@sample(riroi_align_rotated, "features", large=_LARGE)
+def _(count: int = 6, channels: int = 16, size: Size = (2, 3), **options: object) -> Arguments:
+    features, rois = torch.randn(2, channels, 9, 11), samples.rois(count, True)
+    return (
+        dict(features=features, rois=rois, out_size=size, spatial_scale=0.25, num_samples=2, clockwise=True)
+        | options
+    )
+
+
+@sample(pyramid_roi_align, "features", "offset", large=_LARGE)
+def _(
+    count: int = 12,
+    channels: int = 6,
+    size: Sequence[int] = (3, 2),
+    rotated: bool = True,
+    used: int = 3,
+    deformable: bool = False,
+    **options: object,
+) -> Arguments:
+    features = [torch.randn(2, channels, 40 // stride, 44 // stride) for stride in (2, 4, 8)]
+    made = dict(features=features, rois=samples.rois(count, rotated), levels=torch.randint(used, (count,)))
+    if deformable:
+        made["offset"] = torch.randn(count, 2, *size)
+    return made | dict(output_size=size, spatial_scales=[1 / 2, 1 / 4, 1 / 8], sampling_ratio=2) | options
