@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
 from torch import nn
 
 from ..checkpoints import Trained, build_network, load_weights, open_trained
@@ -82,7 +81,7 @@ class Detector:
 
 def load_model(trained: Trained, source: str | os.PathLike, device: str | torch.device) -> nn.Module:
     """The network with its weights, ready to predict on one device."""
-    model = revert_sync_batchnorm(build_network(trained.cfg.model))
+    model = build_network(trained.cfg.model)  # In eval mode, SyncBN is plain BN on any device.
     load_weights(model, trained.checkpoint, source)
     if trained.cfg.get("channels_last"):
         use_channels_last(model)
