@@ -26,6 +26,7 @@ from mmengine.visualization import Visualizer
 from mmrotate.datasets import DOTADataset
 from mmrotate.evaluation import eval_rbbox_map
 from mmrotate.models import BCConvexGIoULoss, RotatedIoULoss, RotatedSingleRoIExtractor, SASAssigner
+from mmrotate.models.losses import GDLoss, GDLoss_v1, KFLoss
 from mmrotate.models.task_modules import CSLCoder, FakeRBboxOverlaps2D
 from mmrotate.registry import MODELS
 from mmrotate.structures import QuadriBoxes, RotatedBoxes, qbox2rbox
@@ -222,6 +223,41 @@ def test_stock_extractors_do_not_round_rois(extractor, layer, roi, dtype):
     pooled.sum().backward()
     assert pooled.item() == 1
     assert features[0].grad[..., 4097:4099].sum() == 1
+
+
+GAUSSIAN_LOSSES = {
+    "GDLoss_v1": lambda pred, target: GDLoss_v1("kld", fun="log1p")(pred, target),
+    "GDLoss": lambda pred, target: GDLoss("kld", reduction="none")(pred, target),
+    "GDLoss jd": lambda pred, target: GDLoss("jd", reduction="none")(pred, target),
+    "KFLoss": lambda pred, target: KFLoss(reduction="none")(
+        pred, target, pred_decode=pred, targets_decode=target
+    ),
+}
+
+
+@needs_a_cure
+@pytest.mark.parametrize("loss", GAUSSIAN_LOSSES)
+def test_gaussian_losses_take_a_prediction_with_no_width(loss):
+    sides = torch.tensor([[0, 5], [300, 0], [0, 0], [0.01, 300]]).repeat(100, 1)
+    pred = torch.cat([torch.randn(400, 2), sides, torch.randn(400, 1)], 1).requires_grad_()
+    target = torch.cat([torch.randn(400, 2), 5 + 900 * torch.rand(400, 2), torch.randn(400, 1)], 1)
+    value = GAUSSIAN_LOSSES[loss](pred, target)
+    value.sum().backward()
+    assert value.isfinite().all() and pred.grad.isfinite().all()
+
+
+@needs_a_cure
+def test_kld_widens_a_box_with_no_width():
+    pred, target = torch.tensor([[0.0, 0, 0, 20, 0]], requires_grad=True), torch.tensor([[0.0, 0, 8, 20, 0]])
+    GAUSSIAN_LOSSES["GDLoss_v1"](pred, target).sum().backward()
+    assert pred.grad[0, 2] < 0
+
+
+def test_kld_is_unchanged_for_a_box_of_400_to_1():
+    # Half as wide, so one variance is a quarter: 1/4 + 1 + log(4) - 2.
+    pred, target = torch.tensor([[[0.0, 0, 1, 400, 0]], [[0, 0, 2, 400, 0]]])
+    expected = 1 - 1 / (1 + math.log1p(math.log(4) - 0.75))
+    assert GAUSSIAN_LOSSES["GDLoss_v1"](pred, target).item() == pytest.approx(expected)
 
 
 def rpn_head():

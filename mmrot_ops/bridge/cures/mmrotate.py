@@ -212,3 +212,38 @@ def predict_with_no_square_class(module: Any) -> None:
         return predict(self, *args, **kwargs)
 
     module.H2RBoxHead._predict_by_feat_single = predict_as_if_there_were_one
+
+
+# float32 loses the determinant of a turned covariance, sign and all, at about 3,000 to 1.
+_LONGEST_ASPECT = 500
+_SHORTEST_SIDE = 1e-3  # The gradients divide by its eighth power.
+
+
+def _keep_gaussians_regular(module: Any) -> None:
+    import torch
+
+    to_gaussian = module.xy_wh_r_2_xy_sigma
+
+    @functools.wraps(to_gaussian)
+    def xy_wh_r_2_xy_sigma(xywhr: Any) -> Any:
+        sides = xywhr[..., 2:4]
+        least = (sides.amax(-1, keepdim=True) / _LONGEST_ASPECT).clamp(min=_SHORTEST_SIDE)
+        # Unlike a clamp, this leaves a thin box the gradient that widens it.
+        sides = sides + (least - sides).clamp(min=0).detach()
+        return to_gaussian(torch.cat([xywhr[..., :2], sides, xywhr[..., 4:]], -1))
+
+    module.xy_wh_r_2_xy_sigma = xy_wh_r_2_xy_sigma
+    if defines("GDLoss.BAG_PREP")(module):
+        module.GDLoss.BAG_PREP["xy_wh_r"] = xy_wh_r_2_xy_sigma
+
+
+for _file, _loss in {
+    "gaussian_dist_loss": "GDLoss",
+    "gaussian_dist_loss_v1": "GDLoss_v1",
+    "kf_iou_loss": "KFLoss",
+}.items():
+    cure(
+        f"mmrotate.models.losses.{_file}",
+        f"one predicted box with no width, as FCOS gives at first, makes {_loss} NaN",
+        defines("xy_wh_r_2_xy_sigma"),
+    )(_keep_gaussians_regular)
