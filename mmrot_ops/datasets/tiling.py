@@ -95,22 +95,41 @@ def cut_objects(corners: np.ndarray, window: Window) -> list[tuple[int, np.ndarr
     """
     start, end = np.array(window[:2]), np.array(window[2:])
     low, high = corners.min(axis=1), corners.max(axis=1)
-    frame = (np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (end - start)).astype(np.float32)
     shown = []
     for i in np.flatnonzero(((high > start) & (low < end)).all(axis=1)).tolist():
         if (low[i] >= start).all() and (high[i] <= end).all():
             shown.append((i, corners[i], False))
             continue
         box = enclosing_box(corners[i])
-        area, part = cv2.intersectConvexConvex((corners_of(box[None])[0] - start).astype(np.float32), frame)
+        part = _clip(corners_of(box[None])[0] - start, end - start)
+        area = cv2.contourArea(part.astype(np.float32)) if len(part) else 0.0
         if area < 1:
             continue
         cos, sin = np.cos(box[4]), np.sin(box[4])
         axes = np.array([[cos, sin], [-sin, cos]])
-        local = part.reshape(-1, 2) @ axes.T
+        local = part @ axes.T
         centre = (local.min(axis=0) + local.max(axis=0)) / 2 @ axes + start
         visible = corners_of(np.array([[*centre, *np.ptp(local, axis=0), box[4]]]))[0]
         # The second bound keeps the pieces of an object that is much longer than a tile.
         sliver = area < box[2] * box[3] / 4 and np.ptp(local, axis=0).max() < (end - start).min() / 2
         shown.append((i, visible, bool(sliver)))
     return shown
+
+
+def _clip(polygon: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The part of a convex polygon between (0, 0) and `size`.
+
+    OpenCV's `intersectConvexConvex` can return the whole rectangle when an edge lies on its border.
+    """
+    points = polygon.tolist()
+    for axis, sign, border in ((0, 1, 0), (1, 1, 0), (0, -1, float(size[0])), (1, -1, float(size[1]))):
+        kept = []
+        for p, q in zip(points, points[1:] + points[:1], strict=True):
+            p_depth, q_depth = sign * (p[axis] - border), sign * (q[axis] - border)
+            if p_depth >= 0:
+                kept.append(p)
+            if p_depth * q_depth < 0:
+                share = p_depth / (p_depth - q_depth)
+                kept.append([a + share * (b - a) for a, b in zip(p, q, strict=True)])
+        points = kept
+    return np.array(points).reshape(-1, 2)
