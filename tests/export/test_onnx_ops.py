@@ -28,8 +28,8 @@ MORE = [
     ("box_iou_rotated", "giou"),
     ("nms", "options"),
 ]
-TRAINING_ONLY = ("convex_giou", "max_iou_assign")
-MORE += [(r.name, None) for r in ROWS if r.name not in {*dict(QUICK + MORE), *TRAINING_ONLY}]
+TRAINING_ONLY = [row.name for row in ROWS if not row.onnx]
+MORE += [(r.name, None) for r in ROWS if r.onnx and r.compiles and r.name not in dict(QUICK + MORE)]
 
 
 def domains(graph):

@@ -11,7 +11,7 @@ from tests.ops.tracing import Call, counted, dynamic_shapes, resized
 from tests.support.compare import assert_same, evaluate
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
-over_rows = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+over_rows = pytest.mark.parametrize("row", [row for row in ROWS if row.compiles], ids=lambda row: row.name)
 
 
 def check_one_graph(row, case, backend):

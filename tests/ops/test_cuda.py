@@ -11,8 +11,7 @@ from tests.support.compare import assert_same, evaluate, map_tensors
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 ROWS = [row for row in all_rows() if "cuda" in row.devices]
-# These wait for the device, to learn the size of their result.
-FIXED_SIZE = [row for row in ROWS if "nms" not in row.name]
+FIXED_SIZE = [row for row in ROWS if not row.selects]
 
 
 def over(rows):
@@ -22,9 +21,7 @@ def over(rows):
 def on_device_only(row, arguments):
     """Forward and backward with no copy to or from the host."""
     arguments = map_tensors(arguments, torch.Tensor.detach)
-    inputs = [
-        t.requires_grad_() for n in row.differentiable for t in tree_leaves(arguments.get(n)) if t is not None
-    ]
+    inputs = [tensor.requires_grad_() for tensor in row.sample.leaves(arguments)]
     outputs = tree_leaves(row.op(**arguments))
     tracked = [output for output in outputs if output.requires_grad]
     if not tracked:

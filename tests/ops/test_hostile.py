@@ -58,12 +58,12 @@ def test_nan_and_infinity_give_the_defined_values_and_gradients(row, device):
         name = rng.choice(coordinates(arguments))
         arguments[name] = poison_boxes(name, arguments[name], rng, hostile.NOT_FINITE)
         results = evaluate(row.op, row, arguments), exact(row, arguments)
-        if "nms" in row.name:  # which hands the boxes back as they came
+        if row.selects:
             results = [result[1:] for result in results]
         assert_same(*results, 1e-9)
 
 
-@over_rows(lambda row: coordinates(row.arguments()) and "nms" not in row.name)
+@over_rows(lambda row: coordinates(row.arguments()) and not row.selects)
 def test_wild_coordinates_give_no_nan(row, device):
     for rng in hostile.rounds(row.name):
         arguments = row.arguments(device=device)

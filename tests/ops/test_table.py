@@ -35,6 +35,8 @@ def test_every_public_op_has_a_sample_and_a_row():
 def test_zeros_in_place_of_any_result_fail_the_loosest_comparison(row):
     expected = exact(row, row.arguments())
     for index, tensor in enumerate(expected):
+        if not (tensor.is_floating_point() or tensor.any()):
+            continue  # An index of 0 is right.
         zeroed = [*expected[:index], torch.zeros_like(tensor), *expected[index + 1 :]]
         with pytest.raises(AssertionError):
             assert_same(zeroed, expected, 2 * torch.finfo(torch.bfloat16).eps)

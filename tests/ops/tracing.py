@@ -25,6 +25,8 @@ def tensors_of(arguments):
 
 def counted(row, arguments):
     """The arguments with a row for each box. An op that takes no list of boxes counts images instead."""
+    if row.counted:
+        return row.counted
     names = tensors_of(arguments)
     if "rois" in names:
         return [name for name in names if name not in row.features]

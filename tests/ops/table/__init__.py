@@ -30,6 +30,12 @@ class Row:
     features: tuple[str, ...] = ()
     # The largest float32 error, as a share of the largest expected value of the same tensor.
     tolerance: float = 1e-5
+    # The arguments whose first axis varies together in a compiled graph, where tracing.py would guess wrong.
+    counted: tuple[str, ...] = ()
+    # It selects boxes: the host waits to learn how many, and the first result may hold them as they came.
+    selects: bool = False
+    onnx: bool = True  # False if an export is refused
+    compiles: bool = True  # False if the number of its results depends on the values
     devices: list[str] = field(default_factory=lambda: DEVICES)
 
     def __post_init__(self):

@@ -57,6 +57,7 @@ ROWS = [
             ({"boxes": torch.ones(40, 5)}, "boxes must have shape"),
             ({"offset": 2}, "offset must"),
         ],
+        selects=True,
     ),
     Row(
         ops.nms_rotated,
@@ -65,6 +66,7 @@ ROWS = [
             "any overlap": dict(count=270, iou_threshold=0.0, scene=400.0),
         },
         bad=[*BAD_NMS, ({"dets": torch.ones(40, 6)}, "dets must have shape")],
+        selects=True,
     ),
     Row(
         ops.box_giou,
@@ -118,5 +120,6 @@ ROWS = [
             ({"ignored": torch.ones(3, 4)}, "ignored must have shape"),
             ({"neg_iou_thr": (0.1, 0.2, 0.3)}, "neg_iou_thr must be a number or a pair"),
         ],
+        onnx=False,
     ),
 ]

@@ -55,5 +55,6 @@ ROWS = [
             (dict(offset=2), "offset must be one of"),
         ],
         tolerance=1e-7,
+        selects=True,
     ),
 ]

@@ -48,6 +48,7 @@ ROWS = [
         },
         bad=[(dict(polygons=torch.zeros(3, 8)), r"polygons must have shape \(11, 8\)")],
         tolerance=1e-7,
+        onnx=False,
     ),
     Row(
         ops.min_area_polygons,
@@ -79,6 +80,7 @@ ROWS = [
             (dict(iou_threshold=-0.1), "iou_threshold must not be negative"),
         ],
         tolerance=0,
+        selects=True,
     ),
     Row(
         ops.diff_iou_rotated_2d,
