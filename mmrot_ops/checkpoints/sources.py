@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.error import URLError
 from urllib.parse import urlparse
 
 import torch
@@ -35,6 +36,11 @@ def read_source(source: str, pretrained: bool = False) -> Any:
             with open(path, "rb") as file:
                 contents = unpickle(file)
             return _backbone_of(contents) if scheme == "mmcls" else contents
+    except URLError as error:
+        cure = f"add {_LOCAL_FILE}" if pretrained else "give its path"
+        raise InputError(
+            f"Cannot fetch {_url_of(source)} ({error.reason}). Get it elsewhere, and {cure}"
+        ) from error
     except (InputError, OSError, ImportError) as error:
         raise InputError(f"{source}: {error}") from error
     return load_from_safetensors(path)

@@ -99,7 +99,11 @@ class _Unpickler(pickle.Unpickler):
                 f"the file of weights refers to `{path}`, and loading that could run code. "
                 "If you trust the file, save its state_dict alone and load that"
             )
-        return _GLOBALS[path]
+        entry = _GLOBALS[path]
+        if entry in (Inert, OrderedDict) or not callable(entry):  # These take no attributes from a pickle.
+            return entry
+        # A pickle can set attributes on whatever it is handed, and `Counter` is the whole process's.
+        return lambda *arguments: entry(*arguments)
 
     def persistent_load(self, reference: Any) -> Tensor:
         _, dtype, key, _device, count = reference[:5]

@@ -1,15 +1,20 @@
 """Files are read as torch reads them, whatever the process's settings, and damage is noticed."""
 
+import contextlib
+import io
+import pickle
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.error import URLError
 
 import pytest
 import torch
 from torch.utils.serialization import config
 
-from mmrot_ops.checkpoints import read_checkpoint
+from mmrot_ops.checkpoints import read_checkpoint, unpickling
+from mmrot_ops.checkpoints.sources import read_source
 from mmrot_ops.errors import InputError
 from tests.support.checkpoints import MakesAFolder, old
 from tests.support.commands import OLD_CHECKPOINT
@@ -96,3 +101,25 @@ def test_downloads_are_guarded_and_not_confused(monkeypatch, tmp_path):
     assert [read_checkpoint(address(run))["meta"]["note"] for run in ("one", "two")] == [1, 2]
     with pytest.raises(InputError, match="could run code"):
         read_checkpoint(address("bad"))
+
+
+@pytest.mark.parametrize("state", [{"planted": 1}, (None, {"planted": 1})])
+def test_a_file_cannot_change_what_later_files_are_read_with(state):
+    for name, entry in unpickling._GLOBALS.items():
+        reference = pickle.GLOBAL + "{}\n{}\n".format(*name.rsplit(".", 1)).encode()
+        opcodes = reference + pickle.dumps(state, 2)[:-1] + pickle.BUILD + pickle.STOP
+        with contextlib.suppress(InputError):
+            unpickling.unpickle(io.BytesIO(opcodes))
+        assert not hasattr(entry, "planted"), name
+
+
+def test_a_failed_download_gives_the_address_and_the_option(monkeypatch, tmp_path):
+    def offline(url, path, progress):
+        raise URLError("no network")
+
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
+    monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
+    with pytest.raises(
+        InputError, match=r"https://.*/resnet18-\w+.pth \(no network.*init_cfg.checkpoint=FILE"
+    ):
+        read_source("torchvision://resnet18", pretrained=True)
