@@ -25,6 +25,7 @@ from .pretrained import plain_copy
 from .reading import read_checkpoint
 from .record import classes_of, describe, record_of, stored_detector
 from .resizing import resize_of, side_of
+from .unrecorded import measure_resizing
 
 _CLASSES_OPTION = "test_dataloader.dataset.metainfo.classes"
 _STEADY = 1.1  # Scales within this ratio count as one.
@@ -77,6 +78,8 @@ def open_trained(
         init_default_scope(scope)
     classes = classes_of(checkpoint) or _configured_classes(cfg)
     detector, record = given, record_of(checkpoint)
+    if stored is not None and "detector" not in record and not {"tiling", "tiling.scale"} & options.keys():
+        record = record | _recovered(checkpoint, record, cfg, stored["steps"])
     if stored is None or not adopted:
         set_class_count(cfg.model, len(classes))
     elif not any(key.startswith("test_dataloader.") and ".pipeline" in key for key in options):
@@ -145,6 +148,31 @@ def _configured_classes(cfg: Config) -> tuple[str, ...]:
             f"`--cfg-options {_CLASSES_OPTION}=[NAME,...]`"
         )
     return classes
+
+
+def _recovered(
+    checkpoint: Mapping[str, Any], record: Mapping[str, Any], cfg: Config, steps: list
+) -> dict[str, Any]:
+    """What the record lacks, if the training images show that the scale we would assume is far off.
+
+    Format 1 holds the config's `tiling` even where training went through a `Resize` instead.
+    """
+    tiling = record.get("tiling", {})
+    if (
+        tiling is None
+        or ("tiling" in cfg and not tiling)
+        or not (measured := measure_resizing(checkpoint, steps))
+    ):
+        return {}
+    (resizing, folder), assumed = measured, tiling.get("scale", 1)
+    if assumed != "auto" and 1 / _ABOUT <= resizing["scale"] / assumed <= _ABOUT:
+        return {}
+    scale = f"{resizing['scale']:.3g}"
+    notify(
+        f"The checkpoint does not record its scale. Training resized the images in {folder} by {scale}, so "
+        f"that is used. Where they are not at hand, add `--cfg-options tiling.scale={scale}`"
+    )
+    return {"resizing": resizing}
 
 
 def _framing(

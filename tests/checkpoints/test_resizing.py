@@ -1,6 +1,7 @@
 """The scale of training is recorded, and prediction keeps to it."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from mmrot_ops import config_files
 from mmrot_ops.checkpoints import make_record
 from mmrot_ops.datasets import Tiling
+from mmrot_ops.datasets.images import write_image
 from mmrot_ops.engine import Detector
 from tests.support.checkpoints import old, old_with_text
 from tests.support.commands import TINY
@@ -96,3 +98,25 @@ def test_a_stock_runner_on_our_dataset_leaves_its_tiling_in_the_config():
     del checkpoint["meta"]["mmrot_ops"]
     torch.save(checkpoint, "stock.pth")
     assert Detector.load("stock.pth").tiling == Tiling(64, 16, 0.5)
+
+
+@pytest.mark.parametrize("record", [{}, {"tiling": {"scale": 1}}, {"tiling": {"scale": "auto"}}, None])
+def test_a_scale_that_was_not_recorded_is_measured_on_the_training_images(record, capsys):
+    options = {f"{RESIZE}.scale": (64, 64), f"{TEST_RESIZE}.scale": (64, 64)}
+    options |= {"model.roi_head.bbox_head.num_classes": 2, "train_dataloader.dataset.data_root": "chips"}
+    cfg = config_files.load(TINY, options)
+    checkpoint = old(cfg=cfg.pretty_text, mmrot_ops={"format": 1, **(record or {})})
+    if record is None:  # mmrotate's own script wrote it.
+        del checkpoint["meta"]["mmrot_ops"]
+    torch.save(checkpoint, "a.pth")
+    if not record:
+        assert Detector.load("a.pth").tiling.scale == 1
+
+    images = Path("chips", cfg.train_dataloader.dataset.data_prefix.img_path)
+    images.mkdir(parents=True)
+    write_image(images / "a.png", np.zeros((256, 256), np.uint8))
+    detector = Detector.load("a.pth")
+    assert fed(detector, 256, 256) == [(64, 64)]
+    assert fed(detector, 256, 600) == [(64, 64)] * 3
+    assert "tiling.scale=0.25" in capsys.readouterr().err
+    assert Detector.load("a.pth", cfg_options={"tiling.scale": 2}).tiling.scale == 2
