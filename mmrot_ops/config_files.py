@@ -25,7 +25,10 @@ def find(name: str | os.PathLike) -> Path:
         try:
             return Path(Config._get_cfg_path(name, "")[0])
         except (AssertionError, ValueError, FileNotFoundError) as error:
-            raise InputError(f"{name}: no such config. {error}") from error
+            raise InputError(
+                f"{name}: no such config. After `::` comes its path in the package's configs folder, as in "
+                "mmrotate::rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py"
+            ) from error
     shipped = {path.stem: path for path in sorted(SHIPPED.rglob("*.py")) if not path.name.startswith("_")}
     shipped = {stem: path for stem, path in shipped.items() if path.parent.name != "_base_"}
     stem = (Path(name.partition("::")[2]).name if "::" in name else name).removesuffix(".py")

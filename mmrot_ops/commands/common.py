@@ -38,6 +38,17 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a checkpoint file or URL")
 
 
+def check_model(config: str | None, checkpoint: str) -> None:
+    """CONFIG is optional, so one argument too many or too few puts each in another's place."""
+    if config is not None and config.endswith((".pth", ".pt", ".safetensors")):
+        raise InputError(
+            f"{config} is a checkpoint, but stands in the config's place. A config goes before the "
+            "checkpoint, and several images are given as their folder"
+        )
+    if checkpoint.endswith(".py"):
+        raise InputError(f"{checkpoint} is a config. Give a checkpoint after it")
+
+
 def add_merge_classes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--merge-classes", action="store_true", help="of overlapping boxes of any classes, keep the best"

@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(cfg_options: list[str], **arguments: Any) -> int:
+    common.check_model(arguments["config"], arguments["checkpoint"])
     common.require_openmmlab(*sorted(common.EXTRAS["onnx"]))
     from ..export import export
 

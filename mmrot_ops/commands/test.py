@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(cfg_options: list[str], **arguments: Any) -> int:
+    common.check_model(arguments["config"], arguments["checkpoint"])
     common.require_openmmlab()
     from ..engine.test import test
 

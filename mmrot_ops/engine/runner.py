@@ -17,7 +17,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner as StockRunner
 from torch import nn
 
-from ..errors import InputError
+from ..errors import InputError, notify
 from ..files import written_whole
 from ..inference.detector import use_channels_last
 from .checkpointing import CheckpointingRunner
@@ -30,6 +30,7 @@ _NOISE = (
     '"HardDiskBackend" is the alias',
     "Failed to search registry with scope",
     "Exp name:",
+    "paramwise_options --",
 )
 _SAVED = "# The config as `mmrot-ops train` ran it. Another run in this folder replaces this file.\n"
 
@@ -99,10 +100,12 @@ class Runner(CheckpointingRunner):
         ours = not path.exists() or (
             path.read_bytes().startswith(_SAVED.encode()) and not path.samefile(source)
         )
-        if ours:
-            with written_whole(path) as partial:
-                header = "" if path.suffix == ".json" else _SAVED
-                partial.write_text(header + self.cfg.dump(), encoding="utf-8")
+        if not ours:
+            path = Path(self.log_dir, source.name)
+            notify(f"{source.name} in the work dir stays as it is. This run's config is {path}")
+        with written_whole(path) as partial:
+            header = "" if path.suffix == ".json" else _SAVED
+            partial.write_text(header + self.cfg.dump(), encoding="utf-8")
 
     def save_checkpoint(self, *args: Any, meta: dict | None = None, **kwargs: Any) -> None:
         super().save_checkpoint(*args, meta={**(meta or {}), **(self.more_meta or {})}, **kwargs)

@@ -70,7 +70,7 @@ class Detector:
         """Detect objects, best first.
 
         Args:
-            image: A path, or uint8 or uint16 pixels: H×W, or H×W×3 in OpenCV's BGR order.
+            image: A path, or an array of integers or floats: H×W, or H×W×3 in OpenCV's BGR order.
             score_thr: The lowest score to return. The model's own `test_cfg.score_thr` applies first.
             merge_classes: Of overlapping boxes of different classes, keep only the best.
             progress: Show a bar while a scene of many tiles runs.

@@ -74,7 +74,7 @@ class ResultFolder:
         )
 
     def save_summary(self, records: Sequence[dict[str, Any]], keep_earlier: bool = False) -> None:
-        """Write the files that cover all the images. `keep_earlier` adds these to those of earlier runs."""
+        """Write the files that cover all the images. Earlier runs' results go, unless `keep_earlier`."""
         with self._ledger.turn():
             earlier = self._earlier()
             classes = self._all_classes(earlier) if keep_earlier else self.classes
@@ -87,6 +87,9 @@ class ResultFolder:
                 word = _escaped(name, r"\s")
                 for o in record["detections"]:
                     rows[o["class"]].append(f"{word} {o['score']:.6f} {_spaced(o['corners'])}\n")
+            for name in {record["name"] for record in earlier["images"]}.difference(images):
+                for suffix in _SUFFIXES:
+                    self._ledger.remove(name + suffix)
             files = _task_files(classes)
             for stale in set(_task_files(earlier["classes"]).values()).difference(files.values()):
                 self._ledger.remove(stale)

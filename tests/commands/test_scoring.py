@@ -131,6 +131,33 @@ def test_scores_replace_only_scores(data, capsys):
     assert Path("scores.json").read_text() == "{}"
 
 
+def test_the_detections_are_those_of_the_last_test_alone(data):
+    score(None, OLD_CHECKPOINT, data, work_dir=Path("w"), draw=True)
+    Path("w/detections/val_0001.txt").write_text("corrected by hand")
+    score(None, OLD_CHECKPOINT, data, "train", work_dir=Path("w"))
+    assert [path.name for path in Path("w/detections").glob("val_*")] == ["val_0001.txt"]
+    assert Path("w/detections/train_0000.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["predict", OLD_CHECKPOINT, "a.png", "b.png", "--out", "o"], "images are given as their folder"),
+        (["predict", TINY, "a.png", "--out", "o"], "Give a checkpoint after it"),
+        (["test", OLD_CHECKPOINT, TINY], "A config goes before the checkpoint"),
+        (["test", "mmrotate::none.py", OLD_CHECKPOINT], "its path in the package's configs folder"),
+    ],
+)
+def test_a_misplaced_argument_is_named(arguments, cause, capsys):
+    assert run(*arguments) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_an_image_that_opencv_could_not_read_is_named():
+    with pytest.raises(TypeError, match=r"a path, or a numpy array .* got NoneType"):
+        Detector.load(OLD_CHECKPOINT)(None)
+
+
 def test_every_member_of_a_concatenation_is_scored(data):
     shutil.copytree(data / "val", "other/val")
     members = [

@@ -208,6 +208,8 @@ def test_a_users_file_in_the_work_dir_is_not_replaced_by_the_saved_config(data):
     Path("tiny.py").write_text("mine = 1")
     train(TINY, data, Path("."), cfg_options={"val_dataloader": None})
     assert Path("tiny.py").read_text() == "mine = 1"
+    (saved,) = Path().glob("*/tiny.py")
+    assert "num_classes=2" in saved.read_text()
 
 
 def test_mmdets_inference_runs_the_saved_config_at_the_scale_of_training(demo, tmp_path):

@@ -23,6 +23,10 @@ def open_image(image: str | os.PathLike | np.ndarray | Raster, bands: Bands | No
         return image
     if isinstance(image, np.ndarray):
         return Raster(ArraySource(image, bands, "image"))
+    if not isinstance(image, str | os.PathLike):  # Such as the None of a failed `cv2.imread`.
+        raise TypeError(
+            f"An image is a path, or a numpy array in OpenCV's BGR order, but got {type(image).__name__}"
+        )
     path = Path(image)
     if signature(path).startswith(TIFF_SIGNATURES):
         from .tiff import TiffSource
