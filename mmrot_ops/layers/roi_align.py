@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import ops
 from ..ops.checks import check_choice, check_int
+from ..ops.roi_align import PoolMode
 from .roi_layer import RoILayer, accepts_old_names
 
 
@@ -21,7 +22,7 @@ class RoIAlign(RoILayer):
         output_size: int | Sequence[int],
         spatial_scale: float = 1.0,
         sampling_ratio: int = 0,
-        pool_mode: Any = "avg",
+        pool_mode: PoolMode = "avg",
         aligned: bool = True,
         use_torchvision: bool = False,
     ) -> None:

@@ -1,6 +1,6 @@
 """R3Det's feature alignment."""
 
-from typing import Any
+from typing import Literal
 
 from torch import Tensor, nn
 
@@ -11,7 +11,9 @@ from ..ops.checks import check_choice
 class RotatedFeatureAlign(nn.Module):
     """`ops.rotated_feature_align` as a layer."""
 
-    def __init__(self, spatial_scale: float = 1 / 8, points: int = 1, box_order: Any = "xy") -> None:
+    def __init__(
+        self, spatial_scale: float = 1 / 8, points: int = 1, box_order: Literal["xy", "yx"] = "xy"
+    ) -> None:
         super().__init__()
         check_choice("points", points, (1, 5))
         check_choice("box_order", box_order, ("xy", "yx"))

@@ -11,35 +11,35 @@ BLOCK = 128
 
 def survivors(
     measure: Measure,
-    figures: Tensor,
+    shapes: Tensor,
     bounds: Tensor,
     cost: int,
     scores: Tensor,
     labels: Tensor | None,
     iou_threshold: float,
 ) -> Tensor:
-    """The indices, by falling score, of the figures that no earlier survivor overlaps above the threshold."""
+    """The indices, by falling score, of the shapes that no earlier survivor overlaps above the threshold."""
 
-    def settle(alive: Tensor, block: Tensor, figures: Tensor, bounds: Tensor, labels: Tensor) -> list[Tensor]:
+    def settle(alive: Tensor, block: Tensor, shapes: Tensor, bounds: Tensor, labels: Tensor) -> list[Tensor]:
         """Decide a block, all before it being decided, and let its survivors suppress what follows."""
         place = torch.arange(alive.shape[0], device=alive.device)
         at_risk = alive & (labels == labels[block[-1:]])
         (both,) = positions((place >= block[:1]) & ((place <= block[-1:]) | at_risk))  # the block first
         rivals = alive[block, None] & alive[both] & (block[:, None] < both)
         rivals = rivals & (labels[block, None] == labels[both]) & meet(bounds[block], bounds[both])
-        clash = measure_where(rivals, measure, figures[block], figures[both], cost) > iou_threshold
+        clash = measure_where(rivals, measure, shapes[block], shapes[both], cost) > iou_threshold
         kept = _greedy(clash.index_select(1, torch.arange(BLOCK, device=alive.device)))
         return [alive.scatter(0, both, alive[both] & ~(clash & kept[:, None]).any(0))]
 
-    count = figures.shape[0]
+    count = shapes.shape[0]
     # NaN comes first, wherever a device would sort it.
     by_score = order(-scores.nan_to_num(torch.inf))
     labels = torch.zeros_like(by_score) if labels is None else labels[by_score]
     by_label = order(labels)  # Then a block has rivals only in itself and among its last label.
     visits = by_score[by_label]
-    blocks = runs(count, BLOCK, figures.device)
+    blocks = runs(count, BLOCK, shapes.device)
     rows = blocks.flatten().clamp(max=count)  # Rows that are never alive fill up the last block.
-    shared = [with_zero_row(t)[rows] for t in (figures[visits], bounds[visits], labels[by_label])]
+    shared = [with_zero_row(t)[rows] for t in (shapes[visits], bounds[visits], labels[by_label])]
     (alive,) = fold(settle, [rows < count], blocks, shared)
     return by_score[positions(alive[order(by_label)])]
 

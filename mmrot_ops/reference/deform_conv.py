@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .loops import in_pieces
-from .sampling import like, pixel_maps, pixel_table, rotate, sample
+from .sampling import in_format_of, pixel_maps, pixel_table, rotate, sample
 
 __all__ = ["deform_conv2d", "modulated_deform_conv2d", "oriented_align_conv"]
 
@@ -50,13 +50,13 @@ def modulated_deform_conv2d(
     geometry = [*kernel, *stride, *padding, *dilation, *size]
     mask = None if mask is None else by_pixel(mask)
     output = convolve(input, weight, by_pixel(offset, 2).flip(3), mask, None, 1.0, geometry, groups)
-    return like(output if bias is None else output + bias[:, None, None], input)
+    return in_format_of(output if bias is None else output + bias[:, None, None], input)
 
 
 def oriented_align_conv(input: Tensor, boxes: Tensor, weight: Tensor, stride: float) -> Tensor:
     boxes = boxes.detach().to(torch.promote_types(input.dtype, torch.float32)).reshape(-1, 5)
     geometry = [*weight.shape[2:], 1, 1, 0, 0, 1, 1, *input.shape[2:]]
-    return like(convolve(input, weight, None, None, boxes, stride, geometry, 1), input)
+    return in_format_of(convolve(input, weight, None, None, boxes, stride, geometry, 1), input)
 
 
 def convolve(

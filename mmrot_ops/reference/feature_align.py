@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .loops import in_pieces
-from .sampling import like, pixel_maps, pixel_table, rotate, sample
+from .sampling import in_format_of, pixel_maps, pixel_table, rotate, sample
 
 __all__ = ["rotated_feature_align"]
 
@@ -28,4 +28,4 @@ def rotated_feature_align(
     table = pixel_table(features)
     rows = [boxes.detach().to(table.dtype).reshape(n * h * w, 5), pixel_maps(features, h, w)]
     total = table[1:] + in_pieces(at_boxes, rows, [table], points * (c + 8))
-    return like(total.reshape(n, h, w, c).permute(0, 3, 1, 2), features)
+    return in_format_of(total.reshape(n, h, w, c).permute(0, 3, 1, 2), features)

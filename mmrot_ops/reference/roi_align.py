@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._suppression import order
 from .loops import fold, in_pieces, is_traced, piece_length, runs
-from .sampling import like, pixel_table, rotate, sample
+from .sampling import in_format_of, pixel_table, rotate, sample
 
 __all__ = ["deform_roi_pool", "pyramid_roi_align", "riroi_align_rotated", "roi_align", "roi_align_rotated"]
 
@@ -93,7 +93,7 @@ def pyramid_roi_align(
     pooled = pool(features, rois.detach(), *placement, pool_mode=pool_mode)[0]
     if num_orientations:
         pooled = turn_orientations(pooled, rois[:, 5], num_orientations)
-    return like(pooled, features[0])
+    return in_format_of(pooled, features[0])
 
 
 def pool(
@@ -225,14 +225,24 @@ def _pool_bins(
     return tuple(fold(_keep_largest, [zeros, zeros - 1, zeros - 1], numbers, shared))
 
 
-def _add_samples(total: Tensor, *arguments: Tensor) -> list[Tensor]:
-    return [total + _samples(*arguments)[0].sum(0)]
+def _add_samples(
+    total: Tensor, numbers: Tensor, maps: Tensor, boxes: Tensor, grids: Tensor, shifts: Tensor, table: Tensor
+) -> list[Tensor]:
+    return [total + _samples(numbers, maps, boxes, grids, shifts, table)[0].sum(0)]
 
 
 def _keep_largest(
-    best: Tensor, best_x: Tensor, best_y: Tensor, numbers: Tensor, *rest: Tensor
+    best: Tensor,
+    best_x: Tensor,
+    best_y: Tensor,
+    numbers: Tensor,
+    maps: Tensor,
+    boxes: Tensor,
+    grids: Tensor,
+    shifts: Tensor,
+    table: Tensor,
 ) -> list[Tensor]:
-    values, used, x, y = _samples(numbers, *rest)
+    values, used, x, y = _samples(numbers, maps, boxes, grids, shifts, table)
     largest, which = torch.where(used[..., None], values, -math.inf).max(0, keepdim=True)
     x, y = (place.detach()[..., None].expand_as(values).gather(0, which)[0] for place in (x, y))
     better = used[0, ..., None] & ((largest[0] > best) | (numbers[:1] == 0))
@@ -278,4 +288,4 @@ def turn_orientations(pooled: Tensor, angles: Tensor, orientations: int, transpo
         )
         for tap in (0, 1)
     ]
-    return like((1 - (turns - whole)) * taps[0] + (turns - whole) * taps[1], pooled)
+    return in_format_of((1 - (turns - whole)) * taps[0] + (turns - whole) * taps[1], pooled)

@@ -54,7 +54,7 @@ def rotate(u: Tensor, v: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     return u * cos - v * sin, u * sin + v * cos
 
 
-def like(result: Tensor, features: Tensor) -> Tensor:
+def in_format_of(result: Tensor, features: Tensor) -> Tensor:
     """`result` in the dtype and the layout of `features`."""
     channels_last = features.stride(1) == 1 and not features.is_contiguous()
     layout = torch.channels_last if channels_last else torch.contiguous_format
