@@ -33,7 +33,9 @@ def sources(*patterns: str) -> list[str]:
 
 
 def shared_options() -> dict:
-    return dict(include_dirs=[str(CSRC.resolve())], depends=sources("*/*.h", "*/*.cuh"), py_limited_api=True)
+    return dict(
+        include_dirs=[str(CSRC.resolve())], depends=sources("**/*.h", "**/*.cuh"), py_limited_api=True
+    )
 
 
 def cpu_libraries() -> list[Extension]:
@@ -44,7 +46,7 @@ def cpu_libraries() -> list[Extension]:
     return [
         CppExtension(
             f"mmrot_ops._cpu_{level}",
-            sources("*/*.cpp"),
+            sources("**/*.cpp"),
             extra_compile_args=CXX_FLAGS + CPU_LEVELS[level],
             **shared_options(),
         )
@@ -107,7 +109,7 @@ def cuda_libraries() -> list[Extension]:
     return [
         CUDAExtension(
             "mmrot_ops._cuda",
-            sources("*/*.cu"),
+            sources("**/*.cu"),
             extra_compile_args={"cxx": [], "nvcc": NVCC_FLAGS},
             library_dirs=cuda_library_dirs(nvcc),
             **shared_options(),

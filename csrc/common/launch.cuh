@@ -51,13 +51,14 @@ struct alignas(N * sizeof(S)) Packet {
   S at[N];
 };
 
-// Runs a one-dimensional grid on the current stream of `like`'s device. An empty grid does nothing.
+// Runs a one-dimensional grid on the current stream of `input`'s device. An empty grid does nothing.
 template <class... Params, class... Args>
-void launch(void (*kernel)(Params...), const Tensor& like, int64_t blocks, int threads, const Args&... args) {
+void launch(void (*kernel)(Params...), const Tensor& input, int64_t blocks, int threads,
+            const Args&... args) {
   if (blocks == 0) return;
-  const torch::stable::accelerator::DeviceGuard guard(like.get_device_index());
+  const torch::stable::accelerator::DeviceGuard guard(input.get_device_index());
   void* stream = nullptr;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(like.get_device_index(), &stream));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(input.get_device_index(), &stream));
   // A function call in place of <<< >>> lets the emulator in tests/ compile this file unchanged.
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(unsigned(lesser(blocks, kMaxBlocks)));
@@ -67,6 +68,19 @@ void launch(void (*kernel)(Params...), const Tensor& like, int64_t blocks, int t
   const cudaError_t status = cudaGetLastError();
   STD_TORCH_CHECK(status == cudaSuccess,
                   "mmrot_ops could not start a CUDA kernel: ", cudaGetErrorString(status));
+}
+
+constexpr int kForEachThreads = 256;
+
+template <class Body>
+__global__ void __launch_bounds__(kForEachThreads) for_each_kernel(int64_t count, GRID_CONSTANT Body body) {
+  for (int64_t i : thread_tasks(count)) body(i);
+}
+
+// Calls body(i) for each i below `count`, a thread for each.
+template <class Body>
+void for_each_index(Cuda, const Tensor& input, int64_t count, const Body& body) {
+  launch(for_each_kernel<Body>, input, ceil_div(count, kForEachThreads), kForEachThreads, count, body);
 }
 
 }  // namespace mmrot

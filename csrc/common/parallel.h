@@ -37,4 +37,12 @@ void parallel_ranges(int64_t count, int64_t piece, const Body& body) {
   });
 }
 
+// Calls body(i) for each i below `count`, on `input`'s device. launch.cuh has the overload for CUDA.
+template <class Body>
+void for_each_index(Cpu, const Tensor& /*input*/, int64_t count, const Body& body) {
+  parallel_ranges(count, 2048, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  });
+}
+
 }  // namespace mmrot

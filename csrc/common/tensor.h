@@ -14,10 +14,8 @@
 #include <type_traits>
 #include <vector>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
+#include "common/buffer.h"
+#include "common/device.h"
 #include "common/math.h"
 
 namespace mmrot {
@@ -51,14 +49,14 @@ inline void check_same_device(const Tensor& tensor, const char* name, const Tens
   STD_TORCH_CHECK(tensor.device() == other.device(), name, " is on another device than the other arguments");
 }
 
-// A dense, row-major view of an argument on `like`'s device. It copies only if the strides demand it.
+// A dense, row-major view of an argument on `input`'s device. It copies only if the strides demand it.
 template <class T>
 class Dense {
  public:
-  Dense(const Tensor& tensor, const char* name, std::initializer_list<int64_t> shape, const Tensor& like)
+  Dense(const Tensor& tensor, const char* name, std::initializer_list<int64_t> shape, const Tensor& input)
       : tensor_(tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor)) {
     check_shape(tensor, name, shape);
-    check_same_device(tensor, name, like);
+    check_same_device(tensor, name, input);
     STD_TORCH_CHECK(tensor.scalar_type() == dtype_of<T>, name, " has the wrong dtype");
   }
   const T* data() const { return static_cast<const T*>(tensor_.const_data_ptr()); }
@@ -74,31 +72,22 @@ T* data_of(const Tensor& tensor) {
 }
 
 // Faulting a large output in by 4 KiB pages costs more than computing it. NumPy asks for the same.
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < 2 * kHugePage) return;
-  const auto begin = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t first = (begin + kHugePage - 1) & -kHugePage, last = (begin + bytes) & -kHugePage;
-  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
-}
-
 inline void prefer_huge_pages(const Tensor& tensor) {
-  if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
+  const size_t bytes = tensor.numel() * tensor.element_size();
+  if (tensor.is_cpu() && bytes >= 2 * kHugePage) prefer_huge_pages(tensor.data_ptr(), bytes);
 }
 
-// An uninitialised tensor on `like`'s device.
+// An uninitialised tensor on `input`'s device.
 template <class T>
-Tensor new_empty(const Tensor& like, const Shape& shape) {
-  Tensor tensor = torch::stable::new_empty(like, shape, dtype_of<T>);
+Tensor new_empty(const Tensor& input, const Shape& shape) {
+  Tensor tensor = torch::stable::new_empty(input, shape, dtype_of<T>);
   prefer_huge_pages(tensor);
   return tensor;
 }
 
 template <class T>
-Tensor new_zeros(const Tensor& like, const Shape& shape) {
-  Tensor tensor = new_empty<T>(like, shape);
+Tensor new_zeros(const Tensor& input, const Shape& shape) {
+  Tensor tensor = new_empty<T>(input, shape);
   return torch::stable::zero_(tensor);
 }
 

@@ -25,12 +25,13 @@ __global__ void __launch_bounds__(kThreads)
     if (own >= cells.positions()) continue;
     const int position = int(own), first = group * group_channels;
     const Cell<T> cell(sampling, position / sampling.cells(), group, position % sampling.cells());
-    const Comb<kOwnChannels, kCellLanes> comb{
+    const StridedChannels<kOwnChannels, kCellLanes> channels{
         first + part % slices * kCellLanes * kOwnChannels + int(threadIdx.x % kCellLanes),
         first + group_channels};
     T values[kOwnChannels] = {};
-    with_storage_for<T>(cells.dtype, [&](auto s) { read_cell<decltype(s)>(cells, position, comb, values); });
-    scatter_cell<A>(cell, maps, comb, values, [&](A* sum, T value) {
+    with_storage_for<T>(cells.dtype,
+                        [&](auto s) { read_cell<decltype(s)>(cells, position, channels, values); });
+    scatter_cell<A>(cell, maps, channels, values, [&](A* sum, T value) {
       if constexpr (std::is_same_v<A, Fixed>) {
         atomicAdd(sum, Fixed(std::llrint(value * scale)));
       } else {
@@ -63,17 +64,17 @@ void scatter_with_atomics(const Sampling<T>& sampling, const Features& cells, co
     if (!direct || write == Write::kReplace) sums.back().zero();
   }
 
-  const Tensor& like = cells.tensor();
+  const Tensor& input = cells.tensor();
   FixedPoint fixed{};
   std::optional<Tensor> largest;
   if (deterministic) {
-    largest = new_zeros<double>(like, {2});
+    largest = new_zeros<double>(input, {2});
     double* bounds = data_of<double>(*largest);
     dispatch_storage<T>(cells, [&](auto s) {
-      find_largest(like, cells.planes().at<decltype(s)>(0, 0), like.numel(), bounds);
+      find_largest(input, cells.planes().at<decltype(s)>(0, 0), input.numel(), bounds);
     });
     if (sampling.mask)
-      find_largest(like, sampling.mask, sampling.field_index(sampling.count, 0, 0), bounds + 1);
+      find_largest(input, sampling.mask, sampling.field_index(sampling.count, 0, 0), bounds + 1);
     fixed = {bounds, 6.0 * cells.planes().positions()};  // the weights of a cell's taps add up to 6 at most
   }
   if (interleaved && cells.planes().channels / sampling.groups >= kWarp / 2) {

@@ -86,7 +86,7 @@ void multiply_packed(const std::vector<Product<T>>& products) {
     pack_size = greater<int64_t>(pack_size, product.matrix.pack_size());
   run_workers(products.size() * blocks, [&](TaskQueue& queue) {
     TileMover<T> mover;
-    const Buffer<T> pack(pack_size * kBlock<T>), tile(kMaxRun * kBlock<T>);
+    Buffer<T> pack(pack_size * kBlock<T>), tile(kMaxRun * kBlock<T>);
     for (int64_t task; queue.take(task);) {
       const Product<T>& product = products[task % products.size()];
       const ChannelRange channels = block_of<T>(product.channels, task / products.size());
@@ -119,11 +119,11 @@ void for_each_narrow_cell(const Sampling<T>& sampling, const Planes& cells, cons
                           const Visit& visit) {
   parallel_ranges(batches.all().size(), 1, [&](int64_t task, int64_t) {
     const Batch& batch = batches.all()[task];
-    const ChannelRange channels = group_channels(sampling, cells, batch.group);
-    const Comb<kNarrow> comb{channels.first, channels.first + channels.count};
+    const ChannelRange group = group_channels(sampling, cells, batch.group);
+    const StridedChannels<kNarrow> channels{group.first, group.first + group.count};
     for (const int* patch = batch.patches; patch < batch.patches + batch.count; ++patch) {
       for (int cell = 0; cell < sampling.cells(); ++cell) {
-        visit(Cell<T>(sampling, *patch, batch.group, cell), *patch * sampling.cells() + cell, comb);
+        visit(Cell<T>(sampling, *patch, batch.group, cell), *patch * sampling.cells() + cell, channels);
       }
     }
   });
@@ -132,26 +132,30 @@ void for_each_narrow_cell(const Sampling<T>& sampling, const Planes& cells, cons
 template <class T>
 void gather_narrow(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells, Quantity quantity) {
   const Batches batches(sampling, maps, kTaskSamples);
-  for_each_narrow_cell(sampling, cells, batches, [&](const Cell<T>& cell, int position, Comb<kNarrow> comb) {
-    T sums[kNarrow];
-    const Planes& map = maps.level[cell.patch().level];
-    with_storage_for<T>(map.dtype, [&](auto s) {
-      if (cell.is_long_sum())
-        return gather_cell<decltype(s), CompensatedSum<T>>(cell, map, quantity, comb, sums);
-      gather_cell<decltype(s), T>(cell, map, quantity, comb, sums);
-    });
-    with_storage_for<T>(cells.dtype, [&](auto s) { write_cell<decltype(s)>(cells, position, comb, sums); });
-  });
+  for_each_narrow_cell(
+      sampling, cells, batches, [&](const Cell<T>& cell, int position, StridedChannels<kNarrow> channels) {
+        T sums[kNarrow];
+        const Planes& map = maps.level[cell.patch().level];
+        with_storage_for<T>(map.dtype, [&](auto s) {
+          if (cell.is_long_sum())
+            return gather_cell<decltype(s), CompensatedSum<T>>(cell, map, quantity, channels, sums);
+          gather_cell<decltype(s), T>(cell, map, quantity, channels, sums);
+        });
+        with_storage_for<T>(cells.dtype,
+                            [&](auto s) { write_cell<decltype(s)>(cells, position, channels, sums); });
+      });
 }
 
 template <class T>
 void scatter_narrow(const Sampling<T>& sampling, const Planes& cells, const Pyramid& maps) {
   const Batches batches(sampling, maps, INT64_MAX);
-  for_each_narrow_cell(sampling, cells, batches, [&](const Cell<T>& cell, int position, Comb<kNarrow> comb) {
-    T values[kNarrow] = {};
-    with_storage_for<T>(cells.dtype, [&](auto s) { read_cell<decltype(s)>(cells, position, comb, values); });
-    scatter_cell<T>(cell, maps, comb, values, [](T* sum, T value) { *sum += value; });
-  });
+  for_each_narrow_cell(
+      sampling, cells, batches, [&](const Cell<T>& cell, int position, StridedChannels<kNarrow> channels) {
+        T values[kNarrow] = {};
+        with_storage_for<T>(cells.dtype,
+                            [&](auto s) { read_cell<decltype(s)>(cells, position, channels, values); });
+        scatter_cell<T>(cell, maps, channels, values, [](T* sum, T value) { *sum += value; });
+      });
 }
 
 template <class T>
@@ -188,7 +192,7 @@ void for_each_run(const Planes& planes, const Visit& visit) {
   const int64_t per_image = ceil_div(planes.pixels(), kMaxRun);
   run_workers(planes.images * per_image, [&](TaskQueue& queue) {
     TileMover<T> mover;
-    const Buffer<T> tile(2 * kMaxRun * kBlock<T>);
+    Buffer<T> tile(2 * kMaxRun * kBlock<T>);
     for (int64_t task; queue.take(task);) {
       const int first = task % per_image * kMaxRun;
       visit(mover, tile.data(),
@@ -237,8 +241,7 @@ void dot_cells(const Sampling<T>& sampling, const Planes& a, const Planes& b, T*
 
 }  // namespace
 
-template <>
-void Cpu::copy(const Features& from, const Features& to) {
+void copy_features(Cpu, const Features& from, const Features& to) {
   dispatch_sums(from.tensor(), [&](auto sum) {
     using T = decltype(sum);
     const ChannelRange all{0, from.planes().channels};
@@ -266,7 +269,7 @@ void scatter_on_cpu(const Sampling<T>& sampling, const Features& cells, const Le
     Levels sums;  // Pixels are added to more than once, and must be rounded only once.
     for (const Features& map : maps) sums.push_back(map.empty_like(dtype_of<T>, map.planes().interleaved));
     scatter_on_cpu(sampling, cells, sums, Write::kReplace);
-    for (size_t level = 0; level < maps.size(); ++level) Cpu::copy(sums[level], maps[level]);
+    for (size_t level = 0; level < maps.size(); ++level) copy_features(Cpu{}, sums[level], maps[level]);
   } else if (narrow) {
     if (write == Write::kReplace) {
       for (Features map : maps) map.zero();
@@ -287,10 +290,10 @@ void scatter_on_cpu(const Sampling<T>& sampling, const Features& cells, const Le
 template <class T>
 void field_gradients_on_cpu(const Sampling<T>& sampling, const Levels& maps, const Features& cells,
                             FieldGradients<T> gradients) {
-  const Features slope = cells.empty_like(dtype_of<T>, cells.planes().interleaved);
+  const Features derivative = cells.empty_like(dtype_of<T>, cells.planes().interleaved);
   const auto contract = [&](Quantity quantity, T* to, int step) {
-    gather_quantity(sampling, pyramid_of(maps), slope.planes(), quantity);
-    dot_cells(sampling, slope.planes(), cells.planes(), to, step);
+    gather_quantity(sampling, pyramid_of(maps), derivative.planes(), quantity);
+    dot_cells(sampling, derivative.planes(), cells.planes(), to, step);
   };
   if (gradients.offset) {
     contract(Quantity::kByOffsetX, gradients.offset, 2);

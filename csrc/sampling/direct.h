@@ -10,7 +10,7 @@ namespace mmrot {
 // The channels first, first + kStep, … that lie below stop: at most N of them. A step above 1 is for
 // lanes side by side in channels-last memory, and makes every offset a constant.
 template <int N, int kStep = 1>
-struct Comb {
+struct StridedChannels {
   int first, stop;
 
   // Calls visit(i, offset) for each, with its distance from the first in the memory of `planes`.
@@ -29,48 +29,52 @@ struct AddTap {
   using T = Sum<S>;
   const Planes& map;
   int image;
-  Comb<N> comb;
+  StridedChannels<N> channels;
   Total (&sums)[N];
 
   HOST_DEVICE void operator()(int y, int x, T weight) const {
-    const S* pixel = map.at<S>(image, comb.first) + (y * map.width + x) * map.pixel_stride();
-    comb.for_each(map, [&](int i, int64_t offset) INLINE_LAMBDA { sums[i] += weight * T(pixel[offset]); });
+    const S* pixel = map.at<S>(image, channels.first) + (y * map.width + x) * map.pixel_stride();
+    channels.for_each(map,
+                      [&](int i, int64_t offset) INLINE_LAMBDA { sums[i] += weight * T(pixel[offset]); });
   }
 };
 
 template <class S, class Total, class T, int N>
-HOST_DEVICE void gather_cell(const Cell<T>& cell, const Planes& map, Quantity quantity, Comb<N> comb,
-                             T (&sums)[N]) {
+HOST_DEVICE void gather_cell(const Cell<T>& cell, const Planes& map, Quantity quantity,
+                             StridedChannels<N> channels, T (&sums)[N]) {
   Total totals[N] = {};
   cell.for_each_tap(map.height, map.width, quantity,
-                    AddTap<S, Total, N>{map, cell.patch().image, comb, totals});
+                    AddTap<S, Total, N>{map, cell.patch().image, channels, totals});
   UNROLL
   for (int i = 0; i < N; ++i) sums[i] = totals[i];
 }
 
 // add(address, value) updates one element, of type A, of the maps' gradient.
 template <class A, class T, int N, int kStep, class Add>
-HOST_DEVICE void scatter_cell(const Cell<T>& cell, const Pyramid& maps, Comb<N, kStep> comb,
+HOST_DEVICE void scatter_cell(const Cell<T>& cell, const Pyramid& maps, StridedChannels<N, kStep> channels,
                               const T (&values)[N], Add add) {
   if (cell.patch().image < 0) return;
   const Planes map = maps.level[cell.patch().level];
-  A* image = map.at<A>(cell.patch().image, comb.first);
+  A* image = map.at<A>(cell.patch().image, channels.first);
   cell.for_each_tap(map.height, map.width, Quantity::kValue, [&](int y, int x, T weight) INLINE_LAMBDA {
     A* pixel = image + (y * map.width + x) * map.pixel_stride();
-    comb.for_each(map, [&](int i, int64_t offset) INLINE_LAMBDA { add(pixel + offset, weight * values[i]); });
+    channels.for_each(map,
+                      [&](int i, int64_t offset) INLINE_LAMBDA { add(pixel + offset, weight * values[i]); });
   });
 }
 
 template <class S, class T, int N, int kStep>
-HOST_DEVICE void read_cell(const Planes& cells, int position, Comb<N, kStep> comb, T (&values)[N]) {
-  const S* from = cells.at_position<S>(position, comb.first);
-  comb.for_each(cells, [&](int i, int64_t offset) INLINE_LAMBDA { values[i] = T(from[offset]); });
+HOST_DEVICE void read_cell(const Planes& cells, int position, StridedChannels<N, kStep> channels,
+                           T (&values)[N]) {
+  const S* from = cells.at_position<S>(position, channels.first);
+  channels.for_each(cells, [&](int i, int64_t offset) INLINE_LAMBDA { values[i] = T(from[offset]); });
 }
 
 template <class S, class T, int N, int kStep>
-HOST_DEVICE void write_cell(const Planes& cells, int position, Comb<N, kStep> comb, const T (&values)[N]) {
-  S* to = cells.at_position<S>(position, comb.first);
-  comb.for_each(cells, [&](int i, int64_t offset) INLINE_LAMBDA { to[offset] = S(values[i]); });
+HOST_DEVICE void write_cell(const Planes& cells, int position, StridedChannels<N, kStep> channels,
+                            const T (&values)[N]) {
+  S* to = cells.at_position<S>(position, channels.first);
+  channels.for_each(cells, [&](int i, int64_t offset) INLINE_LAMBDA { to[offset] = S(values[i]); });
 }
 
 }  // namespace mmrot

@@ -27,9 +27,9 @@ __global__ void largest_magnitude_kernel(const S* values, int64_t count, Fixed* 
 
 // Raises *largest to the largest magnitude among the values.
 template <class S>
-void find_largest(const Tensor& like, const S* values, int64_t count, double* largest) {
+void find_largest(const Tensor& input, const S* values, int64_t count, double* largest) {
   constexpr int kThreads = 256, kPerThread = 64;
-  launch(largest_magnitude_kernel<S>, like, ceil_div(count, kThreads * kPerThread), kThreads, values, count,
+  launch(largest_magnitude_kernel<S>, input, ceil_div(count, kThreads * kPerThread), kThreads, values, count,
          reinterpret_cast<Fixed*>(largest));
 }
 

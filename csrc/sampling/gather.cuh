@@ -34,7 +34,7 @@ struct CellLanes {
   static __device__ void for_each_sample(const Cell<T>& cell, const Planes& map, Visit&& visit) {
     if (cell.patch().image < 0 || cell.misses(map.height, map.width)) return;
     const int sample = lane() / kChannelLanes;
-    cell.for_each_placed_sample({sample / kSide, kSide}, {sample % kSide, kSide}, [&](Offset<T> point) {
+    cell.for_each_placed_sample({sample / kSide, kSide}, {sample % kSide, kSide}, [&](Point<T> point) {
       Lerp<T> y, x;
       if (cell.interpolate(point, map.height, map.width, y, x)) visit(y, x);
     });

@@ -54,11 +54,11 @@ class Features {
     describe(interleaved);
   }
 
-  // Uninitialised, on `like`'s device.
-  Features(const Tensor& like, ScalarType dtype, const Shape& shape, bool interleaved) {
+  // Uninitialised, on `input`'s device.
+  Features(const Tensor& input, ScalarType dtype, const Shape& shape, bool interleaved) {
     STD_TORCH_CHECK(shape.size() == 4, "a feature map has four dimensions");
     using torch::headeronly::MemoryFormat;
-    tensor_ = torch::stable::empty(shape, dtype, std::nullopt, like.device(), std::nullopt,
+    tensor_ = torch::stable::empty(shape, dtype, std::nullopt, input.device(), std::nullopt,
                                    interleaved ? MemoryFormat::ChannelsLast : MemoryFormat::Contiguous);
     prefer_huge_pages(tensor_);
     describe(interleaved);

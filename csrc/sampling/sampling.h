@@ -5,24 +5,18 @@
 // each cell sums a small grid of samples: a RoI and its bins, or an output pixel and its kernel taps.
 #pragma once
 
+#include "geometry/point.h"
 #include "sampling/planes.h"
 
 namespace mmrot {
 
-// In feature pixels. Element [i, j] of a map sits at y = i, x = j.
-template <class T>
-struct Offset {
-  T x, y;
-  HOST_DEVICE Offset operator+(Offset other) const { return {x + other.x, y + other.y}; }
-  HOST_DEVICE Offset operator*(T factor) const { return {x * factor, y * factor}; }
-};
-
+// Points are in feature pixels. Element [i, j] of a map sits at y = i, x = j.
 template <class T>
 struct Patch {
-  Offset<T> centre;
-  Offset<T> across, down;  // from one cell to the next
-  int rows, columns;       // of samples in each cell
-  int level, image;        // image is negative if there is no such map
+  Point<T> centre;
+  Point<T> across, down;  // from one cell to the next
+  int rows, columns;      // of samples in each cell
+  int level, image;       // image is negative if there is no such map
 
   // Lays the cells along a box's own axes. A positive angle turns +x towards +y.
   HOST_DEVICE void orient(T cell_width, T cell_height, T angle) {
@@ -44,7 +38,7 @@ enum class Quantity { kValue, kByOffsetX, kByOffsetY, kByMask };
 template <class T>
 struct Lerp {
   int pixel[2];
-  T weight[2], slope[2];
+  T weight[2], derivative[2];
 
   // False if the position is off the map, as NaN is.
   HOST_DEVICE bool place(T position, int size, Border border) {
@@ -59,8 +53,8 @@ struct Lerp {
     pixel[1] = lesser(low + 1, size - 1);
     weight[0] = has_low ? 1 - part : 0;
     weight[1] = has_high ? part : 0;
-    slope[0] = has_low && !flat ? -1 : 0;
-    slope[1] = has_high && !flat ? 1 : 0;
+    derivative[0] = has_low && !flat ? -1 : 0;
+    derivative[1] = has_high && !flat ? 1 : 0;
     return true;
   }
 };
@@ -99,16 +93,16 @@ struct Sampling {
   HOST_DEVICE int64_t field_index(int64_t patch, int group, int cell) const {
     return (patch * groups + group) * cells() + cell;
   }
-  HOST_DEVICE Offset<T> offset_of(int64_t patch, int group, int cell) const {
+  HOST_DEVICE Point<T> offset_of(int64_t patch, int group, int cell) const {
     const int64_t x = 2 * field_index(patch, group, 0) + (planar_offset ? cell : 2 * int64_t(cell));
     return {offset[x], offset[x + (planar_offset ? cells() : 1)]};
   }
   // How far an offset of 1 moves a cell.
-  HOST_DEVICE Offset<T> unit_x(const Patch<T>& patch) const {
-    return relative ? patch.across * (gamma * cell_columns) : Offset<T>{1, 0};
+  HOST_DEVICE Point<T> unit_x(const Patch<T>& patch) const {
+    return relative ? patch.across * (gamma * cell_columns) : Point<T>{1, 0};
   }
-  HOST_DEVICE Offset<T> unit_y(const Patch<T>& patch) const {
-    return relative ? patch.down * (gamma * cell_rows) : Offset<T>{0, 1};
+  HOST_DEVICE Point<T> unit_y(const Patch<T>& patch) const {
+    return relative ? patch.down * (gamma * cell_rows) : Point<T>{0, 1};
   }
 };
 
@@ -128,7 +122,7 @@ class Cell {
     centre_ = patch_.centre + patch_.across * (column - T(0.5) * (sampling.cell_columns - 1)) +
               patch_.down * (row - T(0.5) * (sampling.cell_rows - 1));
     if (sampling.offset) {
-      const Offset<T> offset = sampling.offset_of(index, group, cell);
+      const Point<T> offset = sampling.offset_of(index, group, cell);
       centre_ = centre_ + unit_x_ * offset.x + unit_y_ * offset.y;
     }
     share_ = sampling.average ? T(1) / greater(patch_.rows * patch_.columns, 1) : T(1);
@@ -136,7 +130,7 @@ class Cell {
   }
 
   HOST_DEVICE const Patch<T>& patch() const { return patch_; }
-  HOST_DEVICE Offset<T> centre() const { return centre_; }
+  HOST_DEVICE Point<T> centre() const { return centre_; }
   HOST_DEVICE bool is_long_sum() const { return patch_.rows * patch_.columns > kShortSum; }
 
   // Calls visit(point) for each sample, rows outermost.
@@ -144,7 +138,7 @@ class Cell {
   HOST_DEVICE void for_each_sample(int height, int width, Visit&& visit) const {
     if (refine_) {
       const int pixel = int(index_ - int64_t(patch_.image) * height * width);
-      visit(Offset<T>{T(pixel % width), T(pixel / width)});
+      visit(Point<T>{T(pixel % width), T(pixel / width)});
     }
     for_each_placed_sample({}, {}, visit);
   }
@@ -157,7 +151,7 @@ class Cell {
     const int row_stop = lesser(rows.stop, patch_.rows), column_stop = lesser(columns.stop, patch_.columns);
     KEEP_LOOP
     for (int row = rows.first; row < row_stop; row += rows.step) {
-      const Offset<T> middle = centre_ + patch_.down * ((row - T(0.5) * (patch_.rows - 1)) * row_step);
+      const Point<T> middle = centre_ + patch_.down * ((row - T(0.5) * (patch_.rows - 1)) * row_step);
       KEEP_LOOP
       for (int column = columns.first; column < column_stop; column += columns.step) {
         visit(middle + patch_.across * ((column - T(0.5) * (patch_.columns - 1)) * column_step));
@@ -166,7 +160,7 @@ class Cell {
   }
 
   // False if the sample is off the map.
-  HOST_DEVICE bool interpolate(Offset<T> point, int height, int width, Lerp<T>& y, Lerp<T>& x) const {
+  HOST_DEVICE bool interpolate(Point<T> point, int height, int width, Lerp<T>& y, Lerp<T>& x) const {
     return y.place(point.y, height, border_) && x.place(point.x, width, border_);
   }
 
@@ -175,13 +169,14 @@ class Cell {
     const T scale = quantity == Quantity::kByMask ? share_ : share_ * mask_;
     if (quantity == Quantity::kValue || quantity == Quantity::kByMask)
       return y.weight[i] * x.weight[j] * scale;
-    const Offset<T> direction = quantity == Quantity::kByOffsetX ? unit_x_ : unit_y_;
-    return (direction.x * y.weight[i] * x.slope[j] + direction.y * y.slope[i] * x.weight[j]) * scale;
+    const Point<T> direction = quantity == Quantity::kByOffsetX ? unit_x_ : unit_y_;
+    return (direction.x * y.weight[i] * x.derivative[j] + direction.y * y.derivative[i] * x.weight[j]) *
+           scale;
   }
 
   // Calls visit(y, x, weight) for each of one sample's four taps whose weight is not zero.
   template <class Visit>
-  HOST_DEVICE void for_each_tap_of(Offset<T> point, int height, int width, Quantity quantity,
+  HOST_DEVICE void for_each_tap_of(Point<T> point, int height, int width, Quantity quantity,
                                    Visit&& visit) const {
     Lerp<T> y, x;
     if (!interpolate(point, height, width, y, x)) return;
@@ -196,7 +191,7 @@ class Cell {
   template <class Visit>
   HOST_DEVICE void for_each_tap(int height, int width, Quantity quantity, Visit&& visit) const {
     if (misses(height, width)) return;
-    for_each_sample(height, width, [&](Offset<T> point) INLINE_LAMBDA {
+    for_each_sample(height, width, [&](Point<T> point) INLINE_LAMBDA {
       for_each_tap_of(point, height, width, quantity, visit);
     });
   }
@@ -215,7 +210,7 @@ class Cell {
   int64_t index_;
   Border border_;
   bool refine_;
-  Offset<T> centre_, unit_x_, unit_y_;
+  Point<T> centre_, unit_x_, unit_y_;
   T share_, mask_;
 };
 

@@ -125,7 +125,7 @@ class TapMatrix {
   template <int N, Write kWrite = Write::kReplace>
   HOST_DEVICE void multiply_row(int row, const T* from, int64_t stride, T* to) const {
     constexpr int kVectors = N / kLanes<T>;
-    const Tap<T>*first = &taps_[starts_[row]], *end = &taps_[starts_[row + 1]];
+    const Tap<T>*first = taps_.data() + starts_[row], *end = taps_.data() + starts_[row + 1];
     if (end - first > kShortSum) return multiply_long_row<kVectors, kWrite>(first, end, from, stride, to);
     multiply_taps<Vec<T>, kVectors, kWrite>(first, end, from, stride, to);
   }

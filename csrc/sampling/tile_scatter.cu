@@ -94,9 +94,9 @@ class PatchSearch {
 // Of the `count` samples along one side of a cell, those that can have a tap in a box. The box's centre lies
 // at `centre` from the cell's, and a cell's two sides are at right angles.
 template <class T>
-__device__ Steps samples_near(Offset<T> side, int count, Offset<T> centre, Offset<T> reach) {
+__device__ Steps samples_near(Point<T> side, int count, Point<T> centre, Point<T> reach) {
   const T size = greater(magnitude(side.x), magnitude(side.y));  // The square of a side might overflow.
-  const Offset<T> axis{side.x / size, side.y / size};
+  const Point<T> axis{side.x / size, side.y / size};
   const T samples_per_unit = count / size / (axis.x * axis.x + axis.y * axis.y);
   const T middle = (centre.x * axis.x + centre.y * axis.y) * samples_per_unit + T(0.5) * (count - 1);
   const T half = (reach.x * magnitude(axis.x) + reach.y * magnitude(axis.y)) * samples_per_unit + 1;
@@ -110,10 +110,10 @@ template <class T>
 __device__ __forceinline__ unsigned weigh(const Cell<T>& cell, const Tile& tile, const Planes& map,
                                           TileRow<T>& weights) {
   const Patch<T>& patch = cell.patch();
-  const Offset<T> middle{tile.left + T(0.5) * (kTileWidth - 1), tile.top + T(0.5) * (kTileHeight - 1)};
-  const Offset<T> apart = middle + cell.centre() * T(-1), own = half_extent(patch.across, patch.down);
-  const Offset<T> reach{tap_reach(middle.x, T(0.5) * (kTileWidth - 1)),
-                        tap_reach(middle.y, T(0.5) * (kTileHeight - 1))};
+  const Point<T> middle{tile.left + T(0.5) * (kTileWidth - 1), tile.top + T(0.5) * (kTileHeight - 1)};
+  const Point<T> apart = middle - cell.centre(), own = half_extent(patch.across, patch.down);
+  const Point<T> reach{tap_reach(middle.x, T(0.5) * (kTileWidth - 1)),
+                       tap_reach(middle.y, T(0.5) * (kTileHeight - 1))};
   if (!(magnitude(apart.x) <= reach.x + own.x && magnitude(apart.y) <= reach.y + own.y)) return 0;
 
   Steps rows, columns;
@@ -124,7 +124,7 @@ __device__ __forceinline__ unsigned weigh(const Cell<T>& cell, const Tile& tile,
   UNROLL
   for (int i = 0; i < kTilePixels / Packet<T>::kSize; ++i) weights.packets[i] = {};
   unsigned used = 0;
-  cell.for_each_placed_sample(rows, columns, [&](Offset<T> point) {
+  cell.for_each_placed_sample(rows, columns, [&](Point<T> point) {
     cell.for_each_tap_of(point, map.height, map.width, Quantity::kValue, [&](int y, int x, T weight) {
       const unsigned row = y - tile.top, column = x - tile.left;
       if (row >= kTileHeight || column >= kTileWidth) return;

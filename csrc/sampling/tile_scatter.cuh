@@ -41,7 +41,7 @@ struct TileGrid {
 
 // Half the width and height of a parallelogram with these sides.
 template <class T>
-__device__ Offset<T> half_extent(Offset<T> across, Offset<T> down) {
+__device__ Point<T> half_extent(Point<T> across, Point<T> down) {
   return {(magnitude(across.x) + magnitude(down.x)) / 2, (magnitude(across.y) + magnitude(down.y)) / 2};
 }
 
@@ -56,11 +56,11 @@ template <class T>
 __device__ Footprint footprint_of(const Sampling<T>& sampling, const Patch<T>& patch, int64_t index,
                                   const TileGrid& grid) {
   if (patch.image < 0 || sampling.samples(patch) == 0) return {};
-  Offset<T> reach = half_extent(patch.across * T(sampling.cell_columns), patch.down * T(sampling.cell_rows));
+  Point<T> reach = half_extent(patch.across * T(sampling.cell_columns), patch.down * T(sampling.cell_rows));
   if (sampling.offset) {
-    Offset<T> most{};
+    Point<T> most{};
     for (int cell = 0; cell < sampling.cells(); ++cell) {  // A cell that NaN moves has no taps.
-      const Offset<T> offset = sampling.offset_of(index, 0, cell);
+      const Point<T> offset = sampling.offset_of(index, 0, cell);
       most = {greater(magnitude(offset.x), most.x), greater(magnitude(offset.y), most.y)};
     }
     reach = reach + half_extent(sampling.unit_x(patch) * most.x, sampling.unit_y(patch) * most.y) * T(2);

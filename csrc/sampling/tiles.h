@@ -2,10 +2,9 @@
 // A tile holds a run of pixels, each with one block of channels side by side.
 #pragma once
 
-#include <memory>
-#include <new>
 #include <utility>
 
+#include "common/buffer.h"
 #include "common/simd.h"
 #include "sampling/backend.h"
 
@@ -27,24 +26,6 @@ inline int padded(int pixels) { return (pixels + kGranule - 1) & -kGranule; }
 
 struct ChannelRange {
   int first, count;
-};
-
-// Uninitialised, and aligned to a cache line.
-template <class T>
-class Buffer {
- public:
-  explicit Buffer(int64_t count = 0) : data_(static_cast<T*>(::operator new(count * sizeof(T), kAlignment))) {
-    prefer_huge_pages(data(), count * sizeof(T));
-  }
-  T* data() const { return data_.get(); }
-  T& operator[](int64_t i) const { return data_.get()[i]; }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<T, Free> data_;
 };
 
 // Exchanges bit `kBit` of the lane number with the choice between the two vectors.
@@ -110,7 +91,7 @@ HOST_DEVICE void convert(const From* __restrict from, To* __restrict to, int cou
 template <class T>
 class TileMover {
  public:
-  TileMover() { std::fill_n(stage_.data(), kLanes<T> * kPitch, T(0)); }
+  TileMover() : stage_(kLanes<T> * kPitch, T(0)) {}
 
   // Channels beyond the range are zero in the tile.
   void read(const Planes& planes, Run run, ChannelRange channels, T* tile) {
@@ -151,7 +132,7 @@ class TileMover {
   static constexpr int kAhead = 4;
   template <class S>
   static HOST_DEVICE void prefetch(const S* from, int count) {
-    for (int i = 0; i < count; i += 64 / sizeof(S)) __builtin_prefetch(from + i);
+    for (int i = 0; i < count; i += kCacheLine / sizeof(S)) __builtin_prefetch(from + i);
   }
 
   template <class S, Write kWrite>
@@ -175,9 +156,9 @@ class TileMover {
     }
   }
 
-  T* row(int r) const { return stage_.data() + r * kPitch; }
+  T* row(int r) { return stage_.data() + r * kPitch; }
 
-  Buffer<T> stage_{kLanes<T> * kPitch};
+  Buffer<T> stage_;
 };
 
 }  // namespace mmrot

@@ -10,11 +10,14 @@ KERNEL_FLAGS = [f"-I{HERE}", "-include", "cuda_runtime.h", "-fno-strict-aliasing
 SCHEDULER_FLAGS = ["-O2", "-fcf-protection=none"]  # A shadow stack would forbid its jumps.
 
 
-def build(folders=(), sanitize=False, csrc=libraries.CSRC, into=None):
-    """Build the kernels of the named folders of csrc, or of all. A folder with no .cu file gives its C++."""
+def build(ops=(), sanitize=False, csrc=libraries.CSRC, into=None):
+    """Build the named folders of csrc/ops, or all. A folder with no .cu file gives its C++."""
     checks = libraries.SANITIZE if sanitize else []
     sources = {HERE / "scheduler.cpp": SCHEDULER_FLAGS, csrc / "common/build_info.cpp": []}
-    for folder in [csrc / name for name in folders] or sorted(set(csrc.iterdir()) - {csrc / "common"}):
+    folders = [csrc / "ops" / name for name in ops] or sorted((csrc / "ops").iterdir())
+    if any('"sampling/cuda.cuh"' in path.read_text() for folder in folders for path in folder.glob("*.cu")):
+        folders.append(csrc / "sampling")
+    for folder in folders:
         if not folder.is_dir():
             raise FileNotFoundError(f"{folder} is not a folder")
         kernels = dict.fromkeys(sorted(folder.glob("*.cu")), KERNEL_FLAGS + checks)

@@ -36,7 +36,7 @@ def test_every_level_that_runs_here(level, tests):
 def test_under_the_sanitizers():
     # The widest vectors reach furthest past the end of an array.
     level = {"avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}.get(native.CPU_LEVEL, [])
-    sources = dict.fromkeys(sorted(libraries.CSRC.glob("*/*.cpp")), libraries.SANITIZE + level)
+    sources = dict.fromkeys(sorted(libraries.CSRC.rglob("*.cpp")), libraries.SANITIZE + level)
     library = libraries.build(libraries.ROOT / "build/sanitized", sources)
     environment = libraries.sanitizer_environment() | {"MMROT_OPS_LIBRARY_DIR": str(library)}
     assert libraries.run_pytest(libraries.KERNEL_TESTS, environment).returncode == 0

@@ -27,7 +27,7 @@ def spills_by_source():
 
 def test_no_kernel_spills_registers():
     reports = spills_by_source()
-    sources = [str(path.relative_to(CSRC)) for path in CSRC.glob("*/*.cu") if path.parent.name != "common"]
+    sources = [str(path.relative_to(CSRC)) for path in CSRC.rglob("*.cu") if path.parent.name != "common"]
     assert [source for source in sources if source not in reports] == []
     kernels = [kernel for source in sources for kernel in reports[source]]
     assert kernels
