@@ -2,7 +2,7 @@
 
 from .. import layers
 from ..registry import MODELS
-from .assigners import FusedMaxIoUAssigner
+from .assigners import FusedDynamicSoftLabelAssigner, FusedMaxIoUAssigner
 from .heads import AlignRefineHead, FeatureRefineModule, OrientedAlignConv
 from .losses import FusedGIoULoss, RotatedDIoULoss, RotatedGIoULoss
 from .roi_extractors import PyramidRoIExtractor
@@ -10,6 +10,7 @@ from .roi_extractors import PyramidRoIExtractor
 __all__ = [
     "AlignRefineHead",
     "FeatureRefineModule",
+    "FusedDynamicSoftLabelAssigner",
     "FusedGIoULoss",
     "FusedMaxIoUAssigner",
     "OrientedAlignConv",

@@ -67,6 +67,15 @@ def check_pair(name: str, value: int | Sequence[int], low: int, high: int = 2**3
     return check_int(name, pair[0], low, high), check_int(name, pair[1], low, high)
 
 
+def check_counts(name: str, counts: Sequence[int], images: int | None, rows: int) -> None:
+    """Require the lengths of runs that together make `rows`: one for each image, if their number is known."""
+    if not isinstance(counts, Sequence):
+        raise TypeError(f"{name} must be a list of integers, got {type(counts).__name__}")
+    images = len(counts) if images is None else images
+    if len(counts) != images or sum([check_int(name, count, 0) for count in counts]) != rows:
+        raise ValueError(f"{name} must be {images} numbers that add up to {rows}, got {counts}")
+
+
 def coordinate_dtype(*tensors: Tensor) -> torch.dtype:
     """float64 if any tensor is, else float32: a half-precision box loses whole pixels."""
     for tensor in tensors:

@@ -35,7 +35,7 @@ class Row:
     # It selects boxes: the host waits to learn how many, and the first result may hold them as they came.
     selects: bool = False
     onnx: bool = True  # False if an export is refused
-    compiles: bool = True  # False if the number of its results depends on the values
+    compiles: bool = True  # False if values decide the number of its results, or a list counts its rows
     devices: list[str] = field(default_factory=lambda: DEVICES)
 
     def __post_init__(self):
