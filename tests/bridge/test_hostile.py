@@ -1,7 +1,7 @@
-"""Spoiled arguments through mmcv's wrappers end in a result or an exception, and do no lasting harm."""
+"""Spoiled arguments through mmcv's wrappers end in a result or a fitting error, and do no lasting harm."""
 
-import contextlib
 import inspect
+import math
 
 import mmcv.ops
 import pytest
@@ -34,6 +34,18 @@ def typical(row):
     return arguments
 
 
+def allowed_errors(error, spoiled, clean):
+    kinds = [TypeError, ValueError, RuntimeError]
+    if hostile.raised_in(error).parent.match("mmcv/ops"):
+        kinds += [AssertionError, IndexError]
+    # As in mmcv, a tensor is sliced, and a count goes through `int`, before either is checked.
+    if any(torch.is_tensor(value) and value.dim() != clean[name].dim() for name, value in spoiled.items()):
+        kinds.append(IndexError)
+    if any(isinstance(value, float) and math.isinf(value) for value in spoiled.values()):
+        kinds.append(OverflowError)
+    return tuple(kinds)
+
+
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_spoiled_arguments(row):
     call = through_mmcv(row)
@@ -42,8 +54,10 @@ def test_spoiled_arguments(row):
         arguments = hostile.spoil(typical(row), rng)
         # The wrappers allocate the output before we see the size.
         if 2**31 not in [value for value in arguments.values() if isinstance(value, int)]:
-            with contextlib.suppress(Exception):
+            try:
                 hostile.run_with_backward(call, arguments, row.differentiable)
+            except Exception as error:
+                hostile.assert_allowed(error, allowed_errors(error, arguments, typical(row)))
     torch.testing.assert_close(hostile.run_with_backward(call, typical(row), row.differentiable), expected)
 
 

@@ -49,6 +49,15 @@ def test_the_users_own_test_cfg_wins_and_a_shipped_one_does_not():
     assert Detector("demo", OLD_CHECKPOINT).model.test_cfg.rcnn.score_thr == 0.05
 
 
+def test_a_network_with_synced_batch_norm_predicts_alone_on_a_cpu():
+    image = torch.randint(256, (96, 96, 3), dtype=torch.uint8).numpy()
+    options = {"model.backbone.norm_cfg.type": "SyncBN"}
+    synced = Detector.load(OLD_CHECKPOINT, device="cpu", cfg_options=options)
+    assert isinstance(synced.model.backbone.bn1, torch.nn.SyncBatchNorm)
+    expected = Detector.load(OLD_CHECKPOINT, device="cpu")(image, score_thr=0)
+    assert len(expected) and synced(image, score_thr=0).boxes.tolist() == expected.boxes.tolist()
+
+
 def test_an_equal_fused_type_wins(capsys):
     stock = old_with_text("mmrot_ops.PyramidRoIExtractor", "RotatedSingleRoIExtractor")
     extractors = [d.model.roi_head.bbox_roi_extractor for d in (Detector.load(stock), Detector(TINY, stock))]

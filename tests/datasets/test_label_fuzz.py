@@ -4,10 +4,9 @@ import math
 import re
 
 import pytest
-from hypothesis import strategies as st
 
 from mmrot_ops.datasets.labels import read_labels
-from tests.support.properties import given
+from tests.support.properties import given, st
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from hypothesis import example
-from hypothesis import strategies as st
 
 from mmrot_ops import ops
 from mmrot_ops.datasets import Tiling
@@ -11,7 +10,7 @@ from mmrot_ops.datasets.geometry import boxes_of, corners_of
 from mmrot_ops.datasets.tiling import Window, cut_objects, objects_by_window
 from mmrot_ops.inference.detections import Detections
 from mmrot_ops.inference.merging import merge_tiles
-from tests.support.properties import given
+from tests.support.properties import given, st
 
 MARGIN = 4
 sides = st.integers(1, 700)

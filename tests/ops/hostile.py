@@ -3,6 +3,9 @@
 import math
 import os
 import random
+import re
+import traceback
+from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -14,6 +17,19 @@ WILD = [1e30, -1e30, 3e38, 1e-30, 1e-45, 0.0, -1.0, -7.5, 2.0**31, 1e6]
 INTEGERS = [-(2**31), -2, -1, 0, 1, 9, 1000, 2**31 - 1]
 ATTRIBUTES = [*NOT_FINITE, -1, 0, 1, 3, 0.5, 1e30, 1e-30, 2**31, 2**70, None, "x", (), (2, 1), (1, 2, 3)]
 DTYPES = [torch.bool, torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float64]
+# A RuntimeError that says one of these comes from a broken assumption, not from a check.
+INTERNAL = re.compile(r"INTERNAL ASSERT|_M_\w+|std::(vector|bad_[a-z_]*access)|max_size\(\)|illegal memory")
+
+
+def assert_allowed(error, kinds):
+    if not isinstance(error, kinds) or INTERNAL.search(str(error).partition("\n")[0]):
+        raise error
+
+
+def raised_in(error):
+    """The file of the last Python code on the way to the error, torch's own aside."""
+    files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+    return [file for file in files if not file.is_relative_to(Path(torch.__file__).parent)][-1]
 
 
 def rounds(name):

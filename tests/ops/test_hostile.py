@@ -1,6 +1,5 @@
 """No argument crashes or hangs an op: the outcome is the defined value, or an error that names the cause."""
 
-import contextlib
 import inspect
 import math
 import re
@@ -115,12 +114,17 @@ def test_spoiled_arguments_work_or_are_named(row, device):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_direct_calls_of_the_kernels_are_memory_safe(row):
-    """These skip the Python checks, so any exception will do. The sanitizer build sees the rest."""
+    """These skip the Python checks, so the kernel must refuse. The sanitizer build sees the rest."""
     with RecordOurOps() as record:
         expected = evaluate(row.op, row, row.arguments())
     for op, (args, kwargs) in record.calls.items():
         for rng in hostile.rounds(op.name()):
             spoiled = hostile.spoil(map_tensors(list(args), torch.Tensor.detach), rng)
-            with contextlib.suppress(Exception):
+            try:
                 op(*spoiled, **kwargs)
+            except (IndexError, ZeroDivisionError) as error:
+                # An op that is put together in Python may trip over a shape before its kernels see it.
+                assert hostile.raised_in(error).parent.match("mmrot_ops/ops"), error
+            except RuntimeError as error:
+                hostile.assert_allowed(error, RuntimeError)
     assert_same(evaluate(row.op, row, row.arguments()), expected, 1e-5 if EMULATED else 0)

@@ -4,12 +4,11 @@ import math
 
 import pytest
 import torch
-from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from mmrot_ops import ops
 from tests.ops.table import DEVICES
-from tests.support.properties import given
+from tests.support.properties import given, st
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 

@@ -2,7 +2,10 @@
 
 import os
 
-import hypothesis
+import pytest
+
+hypothesis = pytest.importorskip("hypothesis")  # The tests of the ops also run beside torch alone.
+st = hypothesis.strategies
 
 _SETTINGS = hypothesis.settings(
     derandomize=True,
