@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.modules.utils import _pair
 
 from .. import ops
+from ..ops.checks import check_pair
 from ..ops.deform_conv import output_size as convolved_size
 from ..ops.roi_align import PoolMode
 
@@ -114,8 +115,12 @@ def modulated_deform_conv2d(
     deform_groups: int = 1,
 ) -> Tensor:
     input, weight = _operands(input, weight, offset)
-    steps = _pair(stride), _pair(padding), _pair(dilation)
-    if input.dim() == weight.dim() == 4 and min(steps[0]) > 0:
+    steps = (
+        check_pair("stride", stride, 1),
+        check_pair("padding", padding, 0),
+        check_pair("dilation", dilation, 1),
+    )
+    if input.dim() == weight.dim() == 4:
         size = convolved_size(input, weight, *steps)
         offset, mask = leading(offset, size), leading(mask, size)
     output = ops.modulated_deform_conv2d(input, offset, mask, weight, bias, *steps, groups, deform_groups)

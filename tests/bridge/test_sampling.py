@@ -102,3 +102,9 @@ def test_undersized_fields_are_refused(upstream, features):
             1,
             1,
         )
+
+
+def test_a_padding_that_is_no_pair_is_named(features):
+    fields = torch.zeros(2, 18, 10, 11), torch.zeros(2, 9, 10, 11)
+    with pytest.raises(ValueError, match="padding must be an integer or a pair"):
+        mmcv.ops.modulated_deform_conv2d(features, *fields, torch.zeros(4, 16, 3, 3), None, 1, ())
