@@ -4,25 +4,17 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <utility>
 
 #include "common/buffer.h"
 #include "common/parallel.h"
+#include "common/sort_key.h"
 
 namespace mmrot {
 
 struct Keyed {
   uint32_t key, index;
 };
-
-// Ordered as the numbers are, with both zeros equal and every NaN last.
-inline uint32_t sort_key(float value) {
-  value += 0.0f;
-  uint32_t bits;
-  std::memcpy(&bits, &value, sizeof bits);
-  return value != value ? UINT32_MAX : bits ^ (uint32_t(int32_t(bits) >> 31) | 0x80000000u);
-}
 
 constexpr int64_t kSortPiece = 32768;
 

@@ -4,12 +4,15 @@ from typing import TYPE_CHECKING
 
 from . import samples
 from .active_rotated_filter import active_rotated_filter as active_rotated_filter
+from .box_coders import decode_boxes as decode_boxes
+from .box_coders import encode_boxes as encode_boxes
 from .box_giou import box_giou as box_giou
 from .box_iou_rotated import box_iou_rotated as box_iou_rotated
 from .chamfer_distance import chamfer_distance as chamfer_distance
 from .deform_conv import deform_conv2d as deform_conv2d
 from .deform_conv import modulated_deform_conv2d as modulated_deform_conv2d
 from .deform_conv import oriented_align_conv as oriented_align_conv
+from .detect_boxes import detect_boxes as detect_boxes
 from .diff_iou_rotated import diff_iou_rotated_2d as diff_iou_rotated_2d
 from .feature_align import rotated_feature_align as rotated_feature_align
 from .iou_losses import giou_loss as giou_loss

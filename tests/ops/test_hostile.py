@@ -50,7 +50,7 @@ def poison_boxes(name, boxes, rng, values):
     return torch.cat([boxes[:, :1], hostile.poison(boxes[:, 1:], rng, values)], 1)
 
 
-@over_rows(lambda row: coordinates(row.arguments()))
+@over_rows(lambda row: coordinates(row.arguments()) and not row.passes_nan)
 def test_nan_and_infinity_give_the_defined_values_and_gradients(row, device):
     for rng in list(hostile.rounds(row.name))[::3]:
         arguments = row.arguments(device=device, dtype=torch.float64)
@@ -62,7 +62,7 @@ def test_nan_and_infinity_give_the_defined_values_and_gradients(row, device):
         assert_same(*results, 1e-9)
 
 
-@over_rows(lambda row: coordinates(row.arguments()) and not row.selects)
+@over_rows(lambda row: coordinates(row.arguments()) and not (row.selects or row.passes_nan))
 def test_wild_coordinates_give_no_nan(row, device):
     for rng in hostile.rounds(row.name):
         arguments = row.arguments(device=device)

@@ -6,6 +6,7 @@
 
 #include "geometry/box_tiles.cuh"
 #include "ops/nms/nms.h"
+#include "ops/nms/settle_warp.cuh"
 
 namespace mmrot {
 namespace {
@@ -61,17 +62,6 @@ __global__ void __launch_bounds__(kCompareThreads)
     }
     __syncthreads();
   }
-}
-
-// Which of a warp's boxes survive each other. After k rounds the first k lanes are final, and it
-// usually takes two or three.
-__device__ inline unsigned settle_warp(bool alive, unsigned clashes) {
-  unsigned kept = __ballot_sync(kAllLanes, alive), before;
-  do {
-    before = kept;
-    kept = __ballot_sync(kAllLanes, alive && !(clashes & before));
-  } while (kept != before);
-  return kept;
 }
 
 // One block. A thread holds a box, and the warps settle theirs in turn.

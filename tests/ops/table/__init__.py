@@ -34,6 +34,7 @@ class Row:
     counted: tuple[str, ...] = ()
     # It selects boxes: the host waits to learn how many, and the first result may hold them as they came.
     selects: bool = False
+    passes_nan: bool = False  # It only transforms boxes, so NaN and overflow go through it.
     onnx: bool = True  # False if an export is refused
     compiles: bool = True  # False if values decide the number of its results, or a list counts its rows
     devices: list[str] = field(default_factory=lambda: DEVICES)
