@@ -37,7 +37,7 @@ class Trained:
     """A checkpoint, and how to build and feed its network.
 
     Attributes:
-        cfg: The config, with the final `model`, `tiling` and `bands`.
+        cfg: The config, with the final `model`, `fuse`, `tiling` and `bands`.
         steps: The steps of the test pipeline that change the pixels.
         resize_range: An image that the steps' `Resize` would scale by a factor in this range goes through
             it whole. The others are tiled.
@@ -88,6 +88,7 @@ def open_trained(
         record = record | {"resizing": _resized(record["resizing"], asked / used)}
 
     cfg.bands = parse_bands(options.get("bands", record.get("bands") if record else cfg.get("bands")))
+    cfg.fuse = bool(cfg.get("fuse", record.get("fuse")))
     steps = detector["steps"]
     cfg.tiling, resize_range = _framing(cfg, record, steps, detector["aerial"], on_folder, options)
     # The steps for tiles were fitted to them, and are expected to differ.

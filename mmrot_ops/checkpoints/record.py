@@ -21,6 +21,7 @@ def make_record(cfg: Config, sizes: Sizes) -> dict[str, Any]:
     """`meta["mmrot_ops"]` of a run with this final config, which has been fed images of these sizes."""
     bands = dataset_of(cfg.train_dataloader).get("bands", cfg.get("bands"))
     record = {"format": FORMAT, "version": __version__, "bands": parse_bands(bands)}
+    record["fuse"] = bool(cfg.get("fuse"))
     detector = describe(cfg)
     fed, detector["steps"] = as_trained(cfg, detector["steps"], sizes)
     try:

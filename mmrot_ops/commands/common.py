@@ -68,6 +68,22 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)
 
 
+class _SetFuse(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        namespace.cfg_options = [*namespace.cfg_options, "fuse=True"]
+
+
+def add_fuse(parser: argparse.ArgumentParser) -> None:
+    """It is short for `--cfg-options fuse=True`."""
+    parser.add_argument(
+        "--fuse",
+        action=_SetFuse,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="swap heads, assigners and extractors for their faster twins",
+    )
+
+
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cfg-options",

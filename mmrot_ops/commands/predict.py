@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="R,G,B",
         help="the bands to read as red, green and blue, from 1 (default: training's)",
     )
+    common.add_fuse(parser)
     common.add_cfg_options(parser)
 
 

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also detect in the mirrored image, or as the config's tta_model says",
     )
+    common.add_fuse(parser)
     common.add_cfg_options(parser)
 
 

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--amp", action="store_true", help="mixed precision: float16 on a GPU, bfloat16 on a CPU")
     add("--auto-scale-lr", action="store_true", help="scale the learning rate with the total batch size")
+    common.add_fuse(parser)
     common.add_cfg_options(parser)
 
 

@@ -25,6 +25,7 @@ from ..checkpoints import (
 )
 from ..errors import InputError, notify
 from ..files import written_whole
+from ..models import fuse
 
 
 class CheckpointingRunner(StockRunner):
@@ -47,7 +48,7 @@ class CheckpointingRunner(StockRunner):
         ):
             notify(note)
             self.cfg.model = copy.deepcopy(model)  # which the new checkpoints record
-        return build_network(model)
+        return build_network(fuse(model) if self.cfg.get("fuse") else model)
 
     def _init_model_weights(self) -> None:
         # What a checkpoint is about to replace needs no pretrained weights, so they need not be within reach.

@@ -12,6 +12,7 @@ from torch import nn
 from ..checkpoints import Trained, build_network, load_weights, open_trained
 from ..datasets.images import Raster, open_image
 from ..errors import InputError
+from ..models import fuse
 from .detections import Detections
 from .tiled import TiledModel
 
@@ -44,7 +45,7 @@ class Detector:
             raise InputError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from error
         trained = open_trained(config, checkpoint, cfg_options)
         self.classes, self.bands = trained.classes, trained.cfg.bands
-        self.model = load_model(trained, checkpoint, device)
+        self.model = load_model(trained, checkpoint, device, quiet="fuse" not in (cfg_options or {}))
         self._tiled = TiledModel(
             self.model, self.classes, trained.steps, trained.cfg.tiling, trained.resize_range
         )
@@ -79,11 +80,15 @@ class Detector:
         return found[found.scores >= score_thr]
 
 
-def load_model(trained: Trained, source: str | os.PathLike, device: str | torch.device) -> nn.Module:
-    """The network with its weights, ready to predict on one device."""
-    model = build_network(trained.cfg.model)  # In eval mode, SyncBN is plain BN on any device.
+def load_model(
+    trained: Trained, source: str | os.PathLike, device: str | torch.device, quiet: bool = True
+) -> nn.Module:
+    """The network with its weights, ready to predict on one device. `quiet` is for `fuse`."""
+    cfg = trained.cfg
+    # In eval mode, SyncBN is plain BN on any device.
+    model = build_network(fuse(cfg.model, quiet) if cfg.fuse else cfg.model)
     load_weights(model, trained.checkpoint, source)
-    if trained.cfg.get("channels_last"):
+    if cfg.get("channels_last"):
         use_channels_last(model)
     return model.to(device).eval()
 

@@ -3,6 +3,7 @@
 from .. import layers
 from ..registry import MODELS
 from .assigners import FusedDynamicSoftLabelAssigner, FusedMaxIoUAssigner
+from .fused import fuse
 from .heads import AlignRefineHead, FeatureRefineModule, OrientedAlignConv
 from .losses import FusedGIoULoss, RotatedDIoULoss, RotatedGIoULoss
 from .roi_extractors import PyramidRoIExtractor
@@ -17,6 +18,7 @@ __all__ = [
     "PyramidRoIExtractor",
     "RotatedDIoULoss",
     "RotatedGIoULoss",
+    "fuse",
 ]
 
 for _name in layers.__all__:

@@ -53,7 +53,7 @@ def _upright(boxes: Tensor) -> Tensor:
 
 
 # What each stock calculator makes of the ground truth and of the priors before it compares them.
-_CALCULATORS: dict[str, tuple[Convert, Convert]] = {
+CALCULATORS: dict[str, tuple[Convert, Convert]] = {
     "BboxOverlaps2D": (_horizontal, _horizontal),
     "RBboxOverlaps2D": (_rotated, _rotated),
     "FakeRBboxOverlaps2D": (_upright, _upright),
@@ -74,9 +74,9 @@ class FusedMaxIoUAssigner(MaxIoUAssigner):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._calculator = type(self.iou_calculator).__name__
-        if self._calculator not in _CALCULATORS:
+        if self._calculator not in CALCULATORS:
             raise ValueError(
-                f"iou_calculator must be one of {tuple(_CALCULATORS)}, got {self._calculator}. "
+                f"iou_calculator must be one of {tuple(CALCULATORS)}, got {self._calculator}. "
                 "mmdet.MaxIoUAssigner takes any other."
             )
 
@@ -93,7 +93,7 @@ class FusedMaxIoUAssigner(MaxIoUAssigner):
             calculator = "RBboxOverlaps2D"
         if getattr(self, "perm_repeat_gt_cfg", None) is not None and len(priors):  # an option of mmdet 3.2
             boxes = max_iou_assigner.perm_repeat_bboxes(boxes, self.iou_calculator, self.perm_repeat_gt_cfg)
-        convert_truth, convert_priors = _CALCULATORS[calculator]
+        convert_truth, convert_priors = CALCULATORS[calculator]
         ignored = None
         if gt_instances_ignore is not None and self.ignore_iof_thr > 0:
             ignored = convert_truth(get_box_tensor(gt_instances_ignore.bboxes))

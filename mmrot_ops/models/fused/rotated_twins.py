@@ -1,0 +1,79 @@
+"""The fused twins of mmrotate's heads. Each takes the stock head's arguments and weights."""
+
+from mmrotate.models.dense_heads import (
+    OrientedRPNHead,
+    R3Head,
+    R3RefineHead,
+    RotatedATSSHead,
+    RotatedFCOSHead,
+    RotatedRetinaHead,
+    RotatedRTMDetHead,
+    RotatedRTMDetSepBNHead,
+    S2AHead,
+    S2ARefineHead,
+)
+
+from ...registry import MODELS
+from ..heads import AlignRefineHead
+from .prediction import (
+    AnglePrediction,
+    DensePrediction,
+    FirstStagePrediction,
+    ProposalPrediction,
+    RefinePrediction,
+)
+
+
+@MODELS.register_module()
+class FusedOrientedRPNHead(ProposalPrediction, OrientedRPNHead):
+    """`OrientedRPNHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedRotatedRetinaHead(DensePrediction, RotatedRetinaHead):
+    """`RotatedRetinaHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedRotatedATSSHead(DensePrediction, RotatedATSSHead):
+    """`RotatedATSSHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedS2AHead(FirstStagePrediction, S2AHead):
+    """`S2AHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedR3Head(FirstStagePrediction, R3Head):
+    """`R3Head`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedS2ARefineHead(RefinePrediction, S2ARefineHead):
+    """`S2ARefineHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedR3RefineHead(RefinePrediction, R3RefineHead):
+    """`R3RefineHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedAlignRefineHead(RefinePrediction, AlignRefineHead):
+    """`AlignRefineHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedRotatedRTMDetHead(AnglePrediction, RotatedRTMDetHead):
+    """`RotatedRTMDetHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedRotatedRTMDetSepBNHead(AnglePrediction, RotatedRTMDetSepBNHead):
+    """`RotatedRTMDetSepBNHead`, a batch and all levels at a time."""
+
+
+@MODELS.register_module()
+class FusedRotatedFCOSHead(AnglePrediction, RotatedFCOSHead):
+    """`RotatedFCOSHead`, a batch and all levels at a time."""
