@@ -14,6 +14,11 @@ from mmengine.model import ImgDataPreprocessor
 from torch import Tensor, nn
 
 from .. import ops
+from ..models.fused.batch import RefinedBoxes, flatten_levels, grid_priors
+from ..models.fused.coders import box_coder
+from ..models.fused.prediction import sides_and_angles
+from ..reference.box_coders import decode_boxes
+from ..reference.detect_boxes import best_of_levels, clipped, enclosing
 
 NMS = {"nms": ops.nms, "nms_rotated": ops.nms_rotated, "nms_quadri": ops.nms_quadri}
 
@@ -52,7 +57,7 @@ class DetectorGraph(nn.Module):
 def _two_stages(model: Any, features: Sequence[Tensor], size: Sequence[int]) -> tuple[Candidates, Any]:
     rpn, head, cfg = model.rpn_head, model.roi_head.bbox_head, model.roi_head.test_cfg
     proposals = _dense(rpn, rpn(features), None, size, proposes=True)
-    kept = _suppress(_horizontal(proposals.boxes), proposals, rpn.test_cfg)
+    kept = _suppress(enclosing(proposals.boxes), proposals, rpn.test_cfg)
     count = min(rpn.test_cfg["max_per_img"], proposals.boxes.shape[0])
     rows = torch.arange(count)
     boxes, used = proposals.boxes[torch.cat([kept, rows])[rows]], rows < kept.shape[0]
@@ -62,7 +67,7 @@ def _two_stages(model: Any, features: Sequence[Tensor], size: Sequence[int]) -> 
     scores = (head.loss_cls.get_activation(logits) if head.custom_cls_channels else logits.softmax(1))[:, :-1]
     deltas = predicted["bbox_pred"].reshape(-1, head.bbox_coder.encode_size)
     priors = boxes.repeat_interleave(deltas.shape[0] // count, 0)
-    boxes = get_box_tensor(head.bbox_coder.decode(priors, deltas, max_shape=size))
+    boxes = _decode(head.bbox_coder, priors, deltas, size)
     boxes = boxes.unflatten(0, (count, -1)).expand(*scores.shape, -1).flatten(0, 1)
     labels, used = torch.arange(scores.shape[1]).repeat(count), used[:, None] & (scores > cfg["score_thr"])
     return Candidates(boxes, scores.flatten(), labels, used.flatten()), cfg
@@ -73,38 +78,40 @@ def _refined_stages(model: Any, features: Sequence[Tensor], size: Sequence[int])
     *earlier, last = model.bbox_head_refine
     for head in earlier:
         boxes = head.refine_bboxes(*head(head.feature_refine(features, boxes)), boxes)
-    return _dense(last, last(last.feature_refine(features, boxes)), boxes[0], size), last.test_cfg
+    refined = RefinedBoxes.of(boxes)
+    priors = refined.tensor[0], refined.sizes
+    return _dense(last, last(last.feature_refine(features, boxes)), priors, size), last.test_cfg
 
 
 def _dense(
     head: Any, outputs: Sequence[Sequence[Tensor]], priors: Any, size: Sequence[int], proposes: bool = False
 ) -> Candidates:
     """The best boxes of each level. Proposals have no score threshold, and their level is their label."""
-    cfg = head.test_cfg
-    priors = priors or head.prior_generator.grid_priors([maps.shape[2:] for maps in outputs[0]], device="cpu")
-    levels = []
-    for level, maps in enumerate(zip(*outputs, strict=True)):
-        logits, deltas, *factor = (tensor[0].permute(1, 2, 0) for tensor in maps)
-        logits, deltas = (
-            logits.reshape(-1, head.cls_out_channels),
-            deltas.reshape(-1, head.bbox_coder.encode_size),
-        )
-        table = logits.sigmoid() if head.use_sigmoid_cls else logits.softmax(1)[:, :-1]
-        limit = cfg.get("nms_pre", -1)
-        scores, index = table.flatten().topk(limit if 0 < limit < table.numel() else table.numel())
-        row, labels = (
-            index // table.shape[1],
-            torch.full_like(index, level) if proposes else index % table.shape[1],
-        )
-        used = scores > (-1 if proposes else cfg.get("score_thr", 0))
-        if factor:
-            scores = scores * factor[0].flatten()[row].sigmoid()
-        levels.append((get_box_tensor(priors[level])[row], deltas[row], scores, labels, used))
-    anchors, deltas, scores, labels, used = (torch.cat(parts) for parts in zip(*levels, strict=True))
-    boxes = get_box_tensor(head.bbox_coder.decode(anchors, deltas, max_shape=size))
+    cfg, (cls_scores, bbox_preds, *factors) = head.test_cfg, outputs
+    if hasattr(head, "angle_coder"):
+        deltas = sides_and_angles(head, bbox_preds, factors.pop(0))[0]
+    else:
+        deltas = flatten_levels(bbox_preds, head.bbox_coder.encode_size)[0]
+    anchors, sizes = priors or grid_priors(head.prior_generator, cls_scores)
+    logits = flatten_levels(cls_scores, head.cls_out_channels)[0]
+    table = logits.sigmoid() if head.use_sigmoid_cls else logits.softmax(1)[:, :-1]
+    row, labels, levels = (found[0] for found in best_of_levels(table[None], sizes, cfg.get("nms_pre", -1)))
+    scores = table[row, labels]
+    used = scores > (-1 if proposes else cfg.get("score_thr", 0))
+    if factors:
+        scores = scores * flatten_levels(factors[0], 1)[0, row, 0].sigmoid()
+    boxes = _decode(head.bbox_coder, anchors[row], deltas[row], size)
     if (least := cfg.get("min_bbox_size", -1)) >= 0:
         used = used & (_sides(boxes) > least).all(1)
-    return Candidates(boxes, scores, labels, used)
+    return Candidates(boxes, scores, levels if proposes else labels, used)
+
+
+def _decode(stock: Any, priors: Tensor, deltas: Tensor, size: Sequence[int]) -> Tensor:
+    """By our own coder where there is one: Oriented R-CNN's calls OpenCV."""
+    if (coder := box_coder(stock)) is None:
+        return get_box_tensor(stock.decode(priors, deltas, max_shape=size))
+    boxes = decode_boxes(priors, deltas, coder)
+    return clipped(boxes, boxes.new_tensor([size[1], size[0]])) if coder.clips else boxes
 
 
 def _suppress(shapes: Tensor, found: Candidates, cfg: Mapping[str, Any]) -> Tensor:
@@ -125,11 +132,3 @@ def _sides(boxes: Tensor) -> Tensor:
 
     typed = (RotatedBoxes if boxes.shape[1] == 5 else QuadriBoxes)(boxes)
     return torch.stack([typed.widths, typed.heights], 1)
-
-
-def _horizontal(boxes: Tensor) -> Tensor:
-    if boxes.shape[1] == 4:
-        return boxes
-    from mmrotate.structures import rbox2hbox
-
-    return rbox2hbox(boxes)

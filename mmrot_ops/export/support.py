@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import InputError
+from ..models import fused
 from .graph import NMS
 
 _DENSE: dict[str, tuple[str, ...]] = {
@@ -12,11 +13,12 @@ _DENSE: dict[str, tuple[str, ...]] = {
     "_predict_by_feat_single": ("BaseDenseHead",),
     "_bbox_post_process": ("BaseDenseHead",),
 }
+_WITH_ANGLES = ("BaseDenseHead", "RotatedRTMDetHead", "RotatedFCOSHead")
 # For each part, the methods that the graph stands in for, and the classes whose version of each it follows.
 _PARTS: dict[str, dict[str, tuple[str, ...]]] = {
     "": {"predict": ("SingleStageDetector", "TwoStageDetector", "RefineSingleStageDetector")},
     "data_preprocessor": {"forward": ("DetDataPreprocessor",)},
-    "bbox_head": _DENSE,
+    "bbox_head": _DENSE | dict.fromkeys(("predict_by_feat", "_predict_by_feat_single"), _WITH_ANGLES),
     "bbox_head_refine": _DENSE | {"predict_by_feat": ("R3RefineHead", "S2ARefineHead")},
     "rpn_head": _DENSE
     | {"_predict_by_feat_single": ("RPNHead",), "_bbox_post_process": ("RPNHead", "OrientedRPNHead")},
@@ -43,9 +45,11 @@ def _obstacles(model: Any, steps: Sequence[str]) -> Iterator[str]:
     for path, methods in _PARTS.items():
         if (part := modules.get(path)) is None:
             continue
-        name = type(part).__name__ if path else "it"
+        # A fused twin computes what the stock head among its bases does.
+        kinds = [kind for kind in type(part).__mro__ if not kind.__module__.startswith(fused.__name__)]
+        name = kinds[0].__name__ if path else "it"
         for method, owners in methods.items():
-            owner = next((kind.__name__ for kind in type(part).__mro__ if method in vars(kind)), None)
+            owner = next((kind.__name__ for kind in kinds if method in vars(kind)), None)
             if owner not in owners:
                 yield f"{name} predicts in a way of its own"
         if getattr(part, "with_mask", False):

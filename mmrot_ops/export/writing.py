@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,8 @@ from ..errors import InputError
 from ..files import written_whole
 from ..inference.detector import load_model
 from .graph import DetectorGraph
+from .portable import scans_to_loops
 from .support import check_supported, refusal
-
-_STOCK_EXTRACTORS = ("SingleRoIExtractor", "RotatedSingleRoIExtractor")
 
 
 def export(
@@ -43,7 +41,7 @@ def export(
     if out.suffix != ".onnx" or out.is_dir():
         raise InputError(f"--out must name a file that ends in .onnx, got {out}")
     trained = open_trained(config, checkpoint, cfg_options)
-    _use_our_extractor(trained.cfg.model)
+    trained.cfg.fuse = True  # The stock extractors branch on the RoIs of each level, which no trace can.
     model = load_model(trained, checkpoint, "cpu")
     check_supported(model, [type_of(step) for step in trained.steps])
     tiling = None if trained.cfg.tiling is None else Tiling(**trained.cfg.tiling)
@@ -62,7 +60,10 @@ def export(
         program.model.metadata_props["bands"] = json.dumps(trained.cfg.bands)
     if tiling is not None:
         program.model.metadata_props["scale"] = json.dumps(tiling.scale)
-    contents = program.model_proto.SerializeToString()
+        program.model.metadata_props["overlap"] = json.dumps(tiling.overlap)
+    proto = program.model_proto
+    scans_to_loops(proto.graph)
+    contents = proto.SerializeToString()
     try:
         session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
         session.run(None, {"image": image.numpy()})
@@ -75,16 +76,17 @@ def export(
         print(f"Resize images by {tiling.scale:g} first, as in training.")
 
 
-def _use_our_extractor(model: Mapping[str, Any]) -> None:
-    """The stock extractors branch on the RoIs of each level. Ours computes the same and can be traced."""
-    extractor = model.get("roi_head", {}).get("bbox_roi_extractor")
-    if isinstance(extractor, dict) and type_of(extractor) in _STOCK_EXTRACTORS:
-        extractor["type"] = "mmrot_ops.PyramidRoIExtractor"
-
-
 def _trace(model: Any, image: Tensor) -> Any:
     try:
-        with torch.no_grad(), _without_opencv(model):
+        with torch.no_grad():
+            DetectorGraph(model)(image)
+    except RuntimeError as error:
+        size = f"{image.shape[0]}×{image.shape[1]}"
+        raise refusal(
+            model, f"it cannot run on {size} pixels ({error}). Try a --size in multiples of 32"
+        ) from error
+    try:
+        with torch.no_grad():
             return torch.onnx.export(
                 DetectorGraph(model).eval(),
                 (image,),
@@ -96,31 +98,3 @@ def _trace(model: Any, image: Tensor) -> Any:
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise refusal(model, f"a part of it cannot be traced ({cause})") from error
-
-
-@contextmanager
-def _without_opencv(model: Any) -> Iterator[None]:
-    """Oriented R-CNN's coder asks OpenCV for the rectangle around four points that are already one."""
-    if not any(
-        type(getattr(part, "bbox_coder", None)).__name__ == "MidpointOffsetCoder" for part in model.modules()
-    ):
-        yield
-        return
-    from mmrotate.models.task_modules.coders import delta_midpointoffset_rbbox_coder as coder
-
-    stock, coder.qbox2rbox = coder.qbox2rbox, _box_of_rectangle
-    try:
-        yield
-    finally:
-        coder.qbox2rbox = stock
-
-
-def _box_of_rectangle(corners: Tensor) -> Tensor:
-    a, b, c, _ = corners.unflatten(-1, (4, 2)).unbind(-2)
-    sides = torch.stack([b - a, c - b], -2)
-    first, second = sides.square().sum(-1, keepdim=True).sqrt().unbind(-2)
-    # The longer side gives the more exact angle.
-    x, y = torch.where(first >= second, sides[..., 0, :], sides[..., 1, :]).split(1, -1)
-    return torch.cat(
-        [(a + c) / 2, torch.maximum(first, second), torch.minimum(first, second), y.atan2(x)], -1
-    )

@@ -46,9 +46,17 @@ def survivors(
 
 def order(keys: Tensor) -> Tensor:
     """The indices that sort `keys`, with ties in their input order."""
-    if is_traced(keys):  # ONNX's TopK is stable, but the exporter does not translate a stable sort.
-        return keys.topk(keys.shape[0], largest=False).indices
-    return keys.argsort(stable=True)
+    if not is_traced(keys):
+        return keys.argsort(stable=True)
+    # The exporter does not translate a stable sort. ONNX's TopK is one, but not as OpenVINO runs it, where
+    # tied scores do no harm and tied labels would. So those get a second sort, on keys that all differ.
+    count = keys.shape[0]
+    values, indices = keys.topk(count, largest=False)
+    if keys.is_floating_point():
+        return indices
+    before = (torch.arange(count, device=keys.device) - 1).clamp(min=0)
+    runs_of_equals = (values != values[before]).long().cumsum(0)
+    return indices[(runs_of_equals * count + indices).topk(count, largest=False).indices]
 
 
 def _greedy(clash: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ def test_the_exported_demo_detects_as_pytorch_does(demo):
     assert run("export", demo, "--out", "model.onnx") == 0
     detector, paths = Detector("demo", demo, "cpu"), sorted((demo.parent / "generated/val/images").iterdir())
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load("model.onnx").metadata_props}
-    assert (metadata["classes"], metadata["scale"]) == (list(detector.classes), 0.5)
+    assert (metadata["classes"], metadata["scale"], metadata["overlap"]) == (list(detector.classes), 0.5, 40)
     tiles = [cv2.resize(cv2.imread(str(path)), (128, 128)) for path in paths[:8]]
     assert min(assert_same_detections("model.onnx", detector.model, tiles)) > 0
 

@@ -57,11 +57,23 @@ def write_untrained(config, path, options=None):
     return path
 
 
-def assert_same_detections(file, model, images):
+def in_onnx_runtime(file):
+    session = onnxruntime.InferenceSession(file)
+    return lambda image: session.run(["boxes", "scores", "labels"], {"image": image})
+
+
+def in_openvino(file):
+    import openvino
+
+    compiled = openvino.compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return lambda image: compiled(image).to_tuple()
+
+
+def assert_same_detections(file, model, images, runtime=in_onnx_runtime):
     """Returns how many there were in each image."""
-    session, counts = onnxruntime.InferenceSession(file), []
+    run, counts = runtime(file), []
     for image in images:
-        boxes, scores, labels = session.run(["boxes", "scores", "labels"], {"image": image})
+        boxes, scores, labels = run(image)
         expected_boxes, expected_scores, expected_labels = predict(model, image)
         np.testing.assert_allclose(scores, expected_scores, atol=1e-4, rtol=0)
         counts.append(len(scores))

@@ -1,12 +1,13 @@
 """`mmrot-ops export`, on untrained detectors. tests/commands/test_export.py has a trained one."""
 
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 from mmrot_ops.cli import main
 from mmrot_ops.inference import Detector
-from tests.export.detectors import assert_same_detections, noise, write_untrained
+from tests.export.detectors import assert_same_detections, in_openvino, noise, write_untrained
 from tests.zoo.families import FAMILIES
 
 SIZE = (100, 140)  # not a multiple of any stride
@@ -36,6 +37,8 @@ def slow(name, config, options):
         slow("r3det", "r3det-oc_r50_fpn_1x_dota", SMALL | FEW),
         slow("s2anet", "s2anet-le135_r50_fpn_1x_dota", SMALL | FEW),
         slow("atss", FAMILIES["rotated_atss"], SMALL | FEW),
+        slow("rtmdet", FAMILIES["rotated_rtmdet"], FEW | {"model.data_preprocessor.pad_size_divisor": 32}),
+        slow("fcos", FAMILIES["rotated_fcos"], SMALL | FEW),
     ],
 )
 def test_detections_equal_pytorchs(config, options, tmp_path):
@@ -43,7 +46,10 @@ def test_detections_equal_pytorchs(config, options, tmp_path):
     options = options | {"tiling.scale": 1}
     assert export(config, checkpoint, out, options) == 0
     model = Detector(config, checkpoint, "cpu", options).model
-    assert min(assert_same_detections(out, model, [noise(seed, *SIZE) for seed in (1, 2)])) > 10
+    images = [noise(seed, *SIZE) for seed in (1, 2)]
+    assert min(assert_same_detections(out, model, images)) > 10
+    if config in ("quickstart", FAMILIES["rotated_rtmdet"]) and find_spec("openvino"):
+        assert_same_detections(out, model, images, in_openvino)
 
 
 @pytest.mark.slow
@@ -58,7 +64,7 @@ def test_no_detections(tmp_path):
 @pytest.mark.parametrize(
     "config, options, reason",
     [
-        (FAMILIES["rotated_fcos"], {}, "This FCOS cannot be exported: RotatedFCOSHead predicts in a way"),
+        (FAMILIES["csl"], {}, "This RetinaNet cannot be exported: AngleBranchRetinaHead predicts in a way"),
         (FAMILIES["mask_rcnn"], {}, "This MaskRCNN cannot be exported: it predicts masks"),
         (
             FAMILIES["retinanet"],
