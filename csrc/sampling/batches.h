@@ -7,9 +7,12 @@ namespace mmrot {
 
 class Batches {
  public:
-  // Every image gets a batch, if only an empty one. A batch passes `budget` samples only by one patch.
+  enum Coverage { kUsedImages, kAllImages };  // With the latter, an image with no patch gets an empty batch.
+
+  // A batch passes `budget` samples only by one patch.
   template <class T>
-  Batches(const Sampling<T>& sampling, const Pyramid& maps, int64_t budget) : order_(sampling.count) {
+  Batches(const Sampling<T>& sampling, const Pyramid& maps, int64_t budget, Coverage coverage)
+      : order_(sampling.count) {
     const int images = maps.level[0].images;
     const auto key = [&](int patch) {
       return int64_t(sampling.patches[patch].level) * images + sampling.patches[patch].image;
@@ -25,6 +28,10 @@ class Batches {
 
     const int *next = order_.data(), *end = next + order_.size();
     for (int64_t map = 0; map < int64_t(maps.levels) * images; ++map) {
+      if (coverage == kUsedImages) {
+        if (next == end) break;
+        map = key(*next);
+      }
       const auto more = [&] { return next < end && key(*next) == map; };
       for (int part = 0; part == 0 || more(); ++part) {
         Batch batch{int(map / images), int(map % images), 0, next, 0, 0, part};

@@ -1,19 +1,21 @@
 // Gather and scatter on the CPU, as sparse products vectorised over channels. There are three routes:
 //   in place  both sides are channels-last and in the summing type, so vectors load straight from them;
 //   packed    otherwise one block of channels of the source is first transposed into a cached pack;
-//   narrow    with too few channels to fill vectors, no matrix is worth building.
+//   direct    with too few channels to fill vectors, or few samples on each image, no matrix is worth
+//   building.
 #include "sampling/cpu.h"
 
 #include "sampling/batches.h"
+#include "sampling/cell_lanes.h"
 #include "sampling/direct.h"
 
 namespace mmrot {
 namespace {
 
-constexpr int kNarrow = 4;                  // channels in a group
 constexpr int64_t kTaskSamples = 1 << 11;   // in a batch that one thread builds and uses while it is cached
 constexpr int64_t kBatchSamples = 1 << 20;  // 32 MB of taps
 constexpr int64_t kWaveSamples = 1 << 21;
+constexpr int64_t kLeastForMatrix = 128;  // cells times channels on an image, to repay its matrix
 
 template <class T>
 ChannelRange group_channels(const Sampling<T>& sampling, const Planes& cells, int group) {
@@ -113,57 +115,91 @@ void multiply_batches(const Batches& batches, bool in_place, const Prepare& prep
   });
 }
 
-// Calls visit(cell, position, channels) for every cell. A batch stays on one thread.
-template <class T, class Visit>
-void for_each_narrow_cell(const Sampling<T>& sampling, const Planes& cells, const Batches& batches,
-                          const Visit& visit) {
+template <class T>
+int64_t count_samples(const Sampling<T>& sampling) {
+  int64_t samples = 0;
+  for (int64_t i = 0; i < sampling.count; ++i) samples += sampling.samples(sampling.patches[i]);
+  return samples * sampling.cells();
+}
+
+// Calls body(begin, end) on pieces of `count` tasks that share `samples`.
+template <class Body>
+void share_samples(int64_t count, int64_t samples, const Body& body) {
+  parallel_ranges(count, 1 + count * kTaskSamples / (samples + count + 1), body);
+}
+
+template <class T>
+void gather_in_lanes(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells, int64_t samples) {
+  const CellsInLanes<T> lanes(sampling, cells);
+  const int64_t vectors = lanes.vectors_per_patch();
+  share_samples(sampling.count * vectors, samples * sampling.groups / kLanes<T>,
+                [&](int64_t begin, int64_t end) {
+                  with_storage_for<T>(cells.dtype, [&](auto s) {
+                    for (int64_t i = begin; i < end; ++i)
+                      lanes.template gather<decltype(s)>(i / vectors, i % vectors, maps);
+                  });
+                });
+}
+
+template <int kChannels, class T>
+void gather_directly(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells, Quantity quantity,
+                     int64_t samples) {
+  share_samples(cells.positions(), samples * sampling.groups, [&](int64_t begin, int64_t end) {
+    for (int position = int(begin); position < end; ++position) {
+      for (int group = 0; group < sampling.groups; ++group) {
+        const Cell<T> cell(sampling, position / sampling.cells(), group, position % sampling.cells());
+        const Planes& map = maps.level[cell.patch().level];
+        const ChannelRange range = group_channels(sampling, cells, group);
+        for (int done = 0; done < range.count; done += kChannels) {
+          const StridedChannels<kChannels> channels{range.first + done, range.first + range.count};
+          T sums[kChannels];
+          with_storage_for<T>(map.dtype, [&](auto s) {
+            if (cell.is_long_sum())
+              return gather_cell<decltype(s), CompensatedSum<T>>(cell, map, quantity, channels, sums);
+            gather_cell<decltype(s), T>(cell, map, quantity, channels, sums);
+          });
+          with_storage_for<T>(cells.dtype,
+                              [&](auto s) { write_cell<decltype(s)>(cells, position, channels, sums); });
+        }
+      }
+    }
+  });
+}
+
+// An image's batch stays on one thread.
+template <class T>
+void scatter_narrow(const Sampling<T>& sampling, const Planes& cells, const Pyramid& maps) {
+  const Batches batches(sampling, maps, INT64_MAX, Batches::kUsedImages);
   parallel_ranges(batches.all().size(), 1, [&](int64_t task, int64_t) {
     const Batch& batch = batches.all()[task];
     const ChannelRange group = group_channels(sampling, cells, batch.group);
     const StridedChannels<kNarrow> channels{group.first, group.first + group.count};
     for (const int* patch = batch.patches; patch < batch.patches + batch.count; ++patch) {
       for (int cell = 0; cell < sampling.cells(); ++cell) {
-        visit(Cell<T>(sampling, *patch, batch.group, cell), *patch * sampling.cells() + cell, channels);
+        T values[kNarrow] = {};
+        with_storage_for<T>(cells.dtype, [&](auto s) {
+          read_cell<decltype(s)>(cells, *patch * sampling.cells() + cell, channels, values);
+        });
+        scatter_cell<T>(Cell<T>(sampling, *patch, batch.group, cell), maps, channels, values,
+                        [](T* sum, T value) { *sum += value; });
       }
     }
   });
 }
 
 template <class T>
-void gather_narrow(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells, Quantity quantity) {
-  const Batches batches(sampling, maps, kTaskSamples);
-  for_each_narrow_cell(
-      sampling, cells, batches, [&](const Cell<T>& cell, int position, StridedChannels<kNarrow> channels) {
-        T sums[kNarrow];
-        const Planes& map = maps.level[cell.patch().level];
-        with_storage_for<T>(map.dtype, [&](auto s) {
-          if (cell.is_long_sum())
-            return gather_cell<decltype(s), CompensatedSum<T>>(cell, map, quantity, channels, sums);
-          gather_cell<decltype(s), T>(cell, map, quantity, channels, sums);
-        });
-        with_storage_for<T>(cells.dtype,
-                            [&](auto s) { write_cell<decltype(s)>(cells, position, channels, sums); });
-      });
-}
-
-template <class T>
-void scatter_narrow(const Sampling<T>& sampling, const Planes& cells, const Pyramid& maps) {
-  const Batches batches(sampling, maps, INT64_MAX);
-  for_each_narrow_cell(
-      sampling, cells, batches, [&](const Cell<T>& cell, int position, StridedChannels<kNarrow> channels) {
-        T values[kNarrow] = {};
-        with_storage_for<T>(cells.dtype,
-                            [&](auto s) { read_cell<decltype(s)>(cells, position, channels, values); });
-        scatter_cell<T>(cell, maps, channels, values, [](T* sum, T value) { *sum += value; });
-      });
-}
-
-template <class T>
 void gather_quantity(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells,
                      Quantity quantity) {
-  if (cells.channels / sampling.groups <= kNarrow) return gather_narrow(sampling, maps, cells, quantity);
+  const int64_t samples = count_samples(sampling), channels = cells.channels / sampling.groups;
+  if (CellsInLanes<T>::suits(sampling, maps, cells, quantity))
+    return gather_in_lanes(sampling, maps, cells, samples);
+  if (channels <= kNarrow) return gather_directly<kNarrow>(sampling, maps, cells, quantity, samples);
+  const int64_t images = lesser(sampling.count, int64_t(maps.levels) * maps.level[0].images);
+  // By the shapes alone: the routes round differently, and one RoI must not change the bits of another.
+  if (cells.positions() * channels < kLeastForMatrix * images)
+    return gather_directly<8>(sampling, maps, cells, quantity, samples);
   if (works_in_place(sampling, maps, cells)) {
-    const Batches batches(sampling, maps, kTaskSamples);
+    const Batches batches(sampling, maps, kTaskSamples, Batches::kUsedImages);
     const int64_t count = batches.all().size();
     return parallel_ranges(count, ceil_div(count + 1, 32), [&](int64_t begin, int64_t end) {
       for (const Batch* batch = &batches.all()[begin]; begin < end; ++begin, ++batch) {
@@ -177,13 +213,14 @@ void gather_quantity(const Sampling<T>& sampling, const Pyramid& maps, const Pla
       }
     });
   }
-  multiply_batches<T>(Batches(sampling, maps, kBatchSamples), false, [&](const Batch& batch) {
-    const Planes& map = maps.level[batch.level];
-    TapMatrix<T> matrix(sampling, batch, map, cells, quantity);
-    matrix.pack_pixels(batch.image * map.pixels(), map.pixels());
-    return Product<T>{std::move(matrix), &map, &cells, group_channels(sampling, cells, batch.group),
-                      Write::kReplace};
-  });
+  multiply_batches<T>(Batches(sampling, maps, kBatchSamples, Batches::kUsedImages), false,
+                      [&](const Batch& batch) {
+                        const Planes& map = maps.level[batch.level];
+                        TapMatrix<T> matrix(sampling, batch, map, cells, quantity);
+                        matrix.pack_pixels(batch.image * map.pixels(), map.pixels());
+                        return Product<T>{std::move(matrix), &map, &cells,
+                                          group_channels(sampling, cells, batch.group), Write::kReplace};
+                      });
 }
 
 // Calls visit(mover, tile, run) on runs that cover `planes`. `tile` has room for two.
@@ -263,7 +300,7 @@ template <class T>
 void scatter_on_cpu(const Sampling<T>& sampling, const Features& cells, const Levels& maps, Write write) {
   const Pyramid pyramid = pyramid_of(maps);
   const Planes& source = cells.planes();
-  const Batches batches(sampling, pyramid, kBatchSamples);
+  const Batches batches(sampling, pyramid, kBatchSamples, Batches::kAllImages);
   const bool narrow = source.channels / sampling.groups <= kNarrow;
   if ((narrow || batches.has_parts()) && pyramid.level[0].dtype != dtype_of<T>) {
     Levels sums;  // Pixels are added to more than once, and must be rounded only once.

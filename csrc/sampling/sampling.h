@@ -97,6 +97,10 @@ struct Sampling {
     const int64_t x = 2 * field_index(patch, group, 0) + (planar_offset ? cell : 2 * int64_t(cell));
     return {offset[x], offset[x + (planar_offset ? cells() : 1)]};
   }
+  // Of each sample in its cell.
+  HOST_DEVICE T share(const Patch<T>& patch) const {
+    return average ? T(1) / greater(patch.rows * patch.columns, 1) : T(1);
+  }
   // How far an offset of 1 moves a cell.
   HOST_DEVICE Point<T> unit_x(const Patch<T>& patch) const {
     return relative ? patch.across * (gamma * cell_columns) : Point<T>{1, 0};
@@ -125,7 +129,7 @@ class Cell {
       const Point<T> offset = sampling.offset_of(index, group, cell);
       centre_ = centre_ + unit_x_ * offset.x + unit_y_ * offset.y;
     }
-    share_ = sampling.average ? T(1) / greater(patch_.rows * patch_.columns, 1) : T(1);
+    share_ = sampling.share(patch_);
     mask_ = sampling.mask ? sampling.mask[field] : T(1);
   }
 

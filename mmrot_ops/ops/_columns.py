@@ -12,10 +12,14 @@ from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
 from .checks import coordinate_dtype
+from .features import empty_features
 from .library import Op, no_gradient
 
-# Elements in a stretch. A CPU's fits its last cache. On a GPU each costs launches, so most calls take one.
-STRETCH = {"cpu": 1 << 21, "cuda": 1 << 27}
+# Elements in a stretch. On a CPU each costs a repacking of the weights, and on a GPU launches.
+STRETCH = {"cpu": 1 << 23, "cuda": 1 << 27}
+# The filter is one row high, so this changes no result. It steers torch to oneDNN, which on one thread it
+# would pass over for a matrix product that takes two to four times as long on some CPUs.
+DILATION = {"cpu": (2, 1), "cuda": (1, 1)}
 
 _COLUMNS = (
     "Tensor input, Tensor? offset, Tensor? mask, Tensor? boxes, float box_stride, int[] geometry, "
@@ -27,6 +31,26 @@ _sample_backward = Op(
     f"Tensor(c!)? grad_mask, {_COLUMNS}, bool deterministic) -> ()"
 )
 _relayout = Op("relayout(Tensor features, bool channels_last) -> Tensor")
+
+
+@_relayout.fake
+def _(features: Tensor, channels_last: bool) -> Tensor:
+    return empty_features(features, features.shape, channels_last)
+
+
+@_relayout.plain
+def _(features: Tensor, channels_last: bool) -> Tensor:
+    return features.clone(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+
+
+@_relayout.gradient("features")
+def _(grad: Tensor) -> Tensor:
+    return grad
+
+
+def by_pixel(field: Tensor) -> Tensor:
+    """(N, C, H, W) as dense (N, H, W, C). On a CPU, torch's own copy takes ten times as long."""
+    return _as_layout(field, True).permute(0, 2, 3, 1)
 
 
 def _as_layout(features: Tensor, channels_last: bool) -> Tensor:
@@ -86,7 +110,8 @@ def forward(
         columns = _sample(
             input, *_rows(first, count, offset, mask, boxes), box_stride, geometry, first, count
         )
-        return F.conv2d(_regroup(columns, filter.shape[1] * groups), filter, groups=groups)[0, :, :, 0].T
+        columns = _regroup(columns, filter.shape[1] * groups)
+        return F.conv2d(columns, filter, dilation=DILATION[input.device.type], groups=groups)[0, :, :, 0].T
 
     with torch.autocast(input.device.type, enabled=False):
         if len(stretches) == 1:
@@ -145,7 +170,9 @@ def backward(
                 part = FILTER_GRADIENT[input.device.type](rows, _sample(*place), filter, groups)
                 grad_weight = part if grad_weight is None else grad_weight.to(sums).add_(part)
             if wanted[0] or wanted[2] or wanted[3]:
-                spread = F.conv_transpose2d(_as_column(rows), filter, groups=groups)
+                spread = F.conv_transpose2d(
+                    _as_column(rows), filter, groups=groups, dilation=DILATION[input.device.type]
+                )
                 fields = _rows(first, count, grad_offset, grad_mask)
                 _sample_backward(_regroup(spread, input.shape[1]), grad_input, *fields, *place, deterministic)
                 del spread

@@ -165,11 +165,11 @@ def arrange(
     input, weight = _common_dtype(input, weight)
     dtype, fields = coordinate_dtype(input), (images * size[0] * size[1], deform_groups, taps)
     check_tensor("offset", offset, (images, deform_groups * taps * 2, *size), input)
-    offset = offset.unflatten(1, (deform_groups * taps, 2)).flip(2).permute(0, 3, 4, 1, 2)
-    offset = offset.to(dtype, memory_format=torch.contiguous_format).reshape(*fields, 2)
+    offset = offset.unflatten(1, (deform_groups * taps, 2)).flip(2).flatten(1, 2)
+    offset = _columns.by_pixel(offset).to(dtype).reshape(*fields, 2)
     if mask is not None:
         check_tensor("mask", mask, (images, deform_groups * taps, *size), input)
-        mask = mask.permute(0, 2, 3, 1).to(dtype, memory_format=torch.contiguous_format).reshape(fields)
+        mask = _columns.by_pixel(mask).to(dtype).reshape(fields)
     geometry = [*kernel, *steps[0], *steps[1], *steps[2], *size]
     return input, weight, offset, mask, None, 1.0, geometry, groups, is_channels_last(input)
 

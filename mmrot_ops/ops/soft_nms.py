@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..reference.soft_nms import lowered as plain_soft_nms
-from .checks import check_choice, check_number, check_tensor, coordinate_dtype
+from .checks import INDICES, check_choice, check_number, check_tensor, coordinate_dtype
 from .library import Op
 from .samples import Arguments, horizontal, sample
 
@@ -15,7 +15,7 @@ METHODS: tuple[Method, ...] = ("naive", "linear", "gaussian")
 
 _soft_nms = Op(
     "soft_nms(Tensor boxes, Tensor scores, float iou_threshold, float sigma, float min_score, int method, "
-    "int offset) -> (Tensor, Tensor)"
+    "int offset, Tensor? labels) -> (Tensor, Tensor)"
 )
 
 
@@ -27,6 +27,7 @@ def soft_nms(
     min_score: float = 1e-3,
     method: Method = "linear",
     offset: int = 0,
+    labels: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Take the best box, lower the others' scores by their IoU with it, drop those below `min_score`, repeat.
 
@@ -38,6 +39,7 @@ def soft_nms(
         method: The factor for a score. "naive" is 0 and "linear" is 1 - IoU, both where the IoU is at least
             `iou_threshold`. "gaussian" is exp(-IoU² / sigma) at any IoU.
         offset: 0 or 1, added to every width and height.
+        labels: (N,) integers. A box lowers and drops only boxes of its own label.
 
     Returns:
         The boxes with their lowered scores, (K, 5), and their indices, (K,), in order of selection.
@@ -53,10 +55,16 @@ def soft_nms(
     check_number("iou_threshold", iou_threshold)
     check_number("sigma", sigma, positive=method == "gaussian")
     check_number("min_score", min_score)
+    if labels is not None:
+        check_tensor("labels", labels, (boxes.shape[0],), like=boxes, dtypes=INDICES)
+        labels = labels.to("cpu", torch.int64)
     dtype = coordinate_dtype(boxes, scores)
     corners, scores = boxes.detach().to("cpu", dtype), scores.detach().to("cpu", dtype)
-    lowered, kept = _soft_nms(corners, scores, iou_threshold, sigma, min_score, METHODS.index(method), offset)
-    return torch.cat([corners[kept], lowered[:, None]], 1).to(boxes.device), kept.to(boxes.device)
+    lowered, kept = _soft_nms(
+        corners, scores, iou_threshold, sigma, min_score, METHODS.index(method), offset, labels
+    )
+    found = torch.cat([corners.index_select(0, kept), lowered.unsqueeze(1)], 1)
+    return found.to(boxes.device), kept.to(boxes.device)
 
 
 @_soft_nms.fake
@@ -74,10 +82,13 @@ def _(
     min_score: float,
     method: int,
     offset: int,
+    labels: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    return plain_soft_nms(boxes, scores, iou_threshold, sigma, min_score, METHODS[method], offset)
+    return plain_soft_nms(boxes, scores, iou_threshold, sigma, min_score, METHODS[method], offset, labels)
 
 
 @sample(soft_nms, large=dict(count=2000, scene=1024.0))
-def _(count: int = 40, scene: float = 60.0, **options: object) -> Arguments:
+def _(count: int = 40, scene: float = 60.0, classes: int = 0, **options: object) -> Arguments:
+    if classes:
+        options["labels"] = torch.randint(classes, (count,))
     return dict(boxes=horizontal(count, scene, low=5.0, high=25.0), scores=torch.rand(count), **options)

@@ -44,6 +44,21 @@ CASES = {
         "roi_align_rotated",
         lambda: pooling(16, (20, 20), torch.tensor([[1, 9.3, 8.2, 0, 15, 0.4]]), 2, sampling_ratio=6),
     ),
+    "a few RoIs in a large batch": (
+        "roi_align",
+        lambda: dict(
+            input=torch.randn(50, 12, 6, 7), rois=rois(3, False, 50, 7), output_size=5, sampling_ratio=2
+        ),
+    ),
+    "one bin from each of many images": (
+        "roi_align",
+        lambda: dict(input=torch.randn(40, 11, 6, 7), rois=rois(40, False, 40, 7), output_size=1),
+    ),
+    "a mask's bins, a vector at a time": ("roi_align", lambda: pooling(1, (40, 45), rois(4, False), (7, 5))),
+    "a group of offsets for each channel": (
+        "modulated_deform_conv2d",
+        convolving(True, count=1, channels=7, outputs=7, size=(4, 5), padding=1, groups=7, deform_groups=7),
+    ),
     "offsets that leave the RoI": ("deform_roi_pool", far_offsets),
     "levels of odd sizes": (
         "pyramid_roi_align",

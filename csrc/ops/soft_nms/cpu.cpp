@@ -1,5 +1,7 @@
 // Soft NMS. Each choice depends on the one before, so it runs on one thread, with vectors across the boxes.
 #include <algorithm>
+#include <numeric>
+#include <queue>
 
 #include "common/exponential.h"
 #include "common/simd.h"
@@ -28,17 +30,19 @@ class Candidates {
  public:
   static constexpr T kGone = -INFINITY;
 
-  Candidates(const T* boxes, const T* scores, int64_t count) : size_(count), index_(count) {
+  // Starts anew with these rows.
+  void assign(const T* boxes, const T* scores, const int64_t* rows, int64_t count) {
+    size_ = count, selections_ = 0;
+    index_.assign(rows, rows + count);
     for (std::vector<T>& field : fields_) field.assign(count + kLanes<T>, kGone);
     for (int64_t i = 0; i < count; ++i) {
-      const T* row = boxes + 4 * i;
+      const T* row = boxes + 4 * rows[i];
       const CornerBox<T, kOffset> box{row[0], row[1], row[2], row[3]};
       const bool valid = box.bounds().meets(box.bounds());
       // A box that is empty or not finite overlaps nothing, and neither does one with all corners at kGone.
       for (int k = 0; k < 4 && valid; ++k) fields_[k][i] = row[k];
       fields_[kArea][i] = box.area();
-      fields_[kScore][i] = greater(scores[i], kGone);
-      index_[i] = i;
+      fields_[kScore][i] = greater(scores[rows[i]], kGone);
     }
   }
 
@@ -95,32 +99,65 @@ class Candidates {
     std::fill_n(&fields_[kScore][size_], kLanes<T>, kGone);
   }
 
-  int64_t size_, selections_ = 0;
+  int64_t size_ = 0, selections_ = 0;
   std::vector<T> fields_[6];
   std::vector<int64_t> index_;
 };
 
 template <class T>
-Tensor to_tensor(const std::vector<T>& values, const Tensor& input) {
-  const Tensor tensor = new_empty<T>(input, {int64_t(values.size())});
-  std::copy(values.begin(), values.end(), data_of<T>(tensor));
-  return tensor;
+struct Selection {
+  T score;
+  int64_t row;
+  bool last;  // of its label
+};
+
+// Each label's selections in their order, label after label.
+template <int kOffset, class T>
+std::vector<Selection<T>> select_all(const T* boxes, const T* scores, const int64_t* labels, int64_t count,
+                                     Rule<T> rule) {
+  std::vector<int64_t> rows(count);
+  std::iota(rows.begin(), rows.end(), 0);
+  if (labels)
+    std::stable_sort(rows.begin(), rows.end(), [&](int64_t a, int64_t b) { return labels[a] < labels[b]; });
+  std::vector<Selection<T>> selections;
+  Candidates<T, kOffset> candidates;
+  for (int64_t begin = 0, end = 0; begin < count; begin = end) {
+    while (end < count && (!labels || labels[rows[end]] == labels[rows[begin]])) ++end;
+    candidates.assign(boxes, scores, &rows[begin], end - begin);
+    for (int64_t place; (place = candidates.best()) >= 0; candidates.select(place, rule)) {
+      selections.push_back({candidates.score(place), candidates.index(place), false});
+    }
+    if (!selections.empty()) selections.back().last = true;
+  }
+  return selections;
 }
 
-// Returns the lowered scores and the indices, in order of selection.
-template <class T, int kOffset>
-std::tuple<Tensor, Tensor> select_all(Candidates<T, kOffset> candidates, Rule<T> rule, const Tensor& input) {
-  std::vector<T> scores;
-  std::vector<int64_t> indices;
-  for (int64_t place; (place = candidates.best()) >= 0; candidates.select(place, rule)) {
-    scores.push_back(candidates.score(place));
-    indices.push_back(candidates.index(place));
+// The lowered scores and the rows, always taking the best of the labels' next selections.
+template <class T>
+std::tuple<Tensor, Tensor> merge(const std::vector<Selection<T>>& selections, const Tensor& input) {
+  using Next = const Selection<T>*;
+  const auto worse = [](Next a, Next b) {
+    return a->score != b->score ? a->score < b->score : a->row > b->row;
+  };
+  std::priority_queue<Next, std::vector<Next>, decltype(worse)> heads(worse);
+  for (size_t i = 0; i < selections.size(); ++i) {
+    if (i == 0 || selections[i - 1].last) heads.push(&selections[i]);
   }
-  return {to_tensor(scores, input), to_tensor(indices, input)};
+  const Shape shape{int64_t(selections.size())};
+  const Tensor scores = new_empty<T>(input, shape), rows = new_empty<int64_t>(input, shape);
+  T* score = data_of<T>(scores);
+  for (int64_t* row = data_of<int64_t>(rows); !heads.empty();) {
+    const Next best = heads.top();
+    heads.pop();
+    *score++ = best->score, *row++ = best->row;
+    if (!best->last) heads.push(best + 1);
+  }
+  return {scores, rows};
 }
 
 std::tuple<Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores, double iou_threshold, double sigma,
-                                    double min_score, int64_t method, int64_t offset) {
+                                    double min_score, int64_t method, int64_t offset,
+                                    std::optional<Tensor> labels) {
   STD_TORCH_CHECK(kNaive <= method && method <= kGaussian, "method must be 0, 1 or 2");
   STD_TORCH_CHECK(method != kGaussian || sigma > 0, "sigma must be positive");
   STD_TORCH_CHECK(offset == 0 || offset == 1, "offset must be 0 or 1");
@@ -130,9 +167,12 @@ std::tuple<Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores, double iou_thre
         initial(scores, "scores", {corners.size(0)}, boxes);
     STD_TORCH_CHECK(corners.size(0) <= INT32_MAX, "there are more boxes than an int32 can index");
     const Rule<T> rule{Method(method), T(iou_threshold), T(sigma), T(min_score)};
-    return offset
-               ? select_all(Candidates<T, 1>(corners.data(), initial.data(), corners.size(0)), rule, boxes)
-               : select_all(Candidates<T, 0>(corners.data(), initial.data(), corners.size(0)), rule, boxes);
+    std::optional<Dense<int64_t>> classes;
+    if (labels) classes = Dense<int64_t>(*labels, "labels", {corners.size(0)}, boxes);
+    const auto select = offset ? select_all<1, T> : select_all<0, T>;
+    return merge(
+        select(corners.data(), initial.data(), classes ? classes->data() : nullptr, corners.size(0), rule),
+        boxes);
   });
 }
 

@@ -65,7 +65,7 @@ def suppress_by_label(module: Any) -> None:
         options = dict(nms_cfg or {})
         kind = options.pop("type", "nms")
         by_label = nms_cfg is not None and not options.pop("class_agnostic", class_agnostic)
-        if by_label and kind in ("nms", "nms_rotated", "nms_quadri"):
+        if by_label and kind in ("nms", "nms_rotated", "nms_quadri", "soft_nms"):
             options.pop("split_thr", None)
             max_num = options.pop("max_num", -1)
             if "iou_thr" in options:  # mmcv's old name

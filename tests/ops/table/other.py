@@ -47,6 +47,8 @@ ROWS = [
         more={
             "gaussian": dict(count=200, method="gaussian", sigma=0.3, min_score=0.02),
             "naive": dict(count=200, method="naive", offset=1),
+            "by label": dict(count=200, classes=7, min_score=0.2),
+            "more labels than boxes": dict(classes=100, min_score=0.5),
         },
         bad=[
             (dict(scores=torch.zeros(3)), "scores must have shape"),
