@@ -20,6 +20,7 @@ def test_values_and_gradients_under_every_schedule(library):
     assert emulator.run_pytest(library, [VALUES, "-k", "float32"]).returncode == 0
 
 
+@pytest.mark.slow
 def test_every_route_of_the_sampling_kernels(library):
     arguments = ["tests/ops/test_sampling_routes.py::test_values_and_gradients", "-k", "float32"]
     assert emulator.run_pytest(library, [*arguments, "--schedule=descending"]).returncode == 0
