@@ -16,7 +16,8 @@ AS_INSTALLED = ["mmengine", "mmcv-lite", "mmdet", "mmrotate"]  # mmcv-lite holds
 # What those and the check need, beyond the usual packages that docs/cuda.md asks of the machine.
 NEWEST = [
     *["addict", "e2cnn", "platformdirs", "pycocotools", "shapely", "termcolor", "terminaltables", "yapf"],
-    *["execnet", "pytest-xdist", "setuptools>=77,<82"],  # torch 2.11 refuses a later setuptools
+    *["execnet", "hypothesis", "pytest-xdist", "sortedcontainers"],
+    "setuptools>=77,<82",  # torch 2.11 refuses a later one
 ]
 
 

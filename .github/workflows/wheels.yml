@@ -62,7 +62,7 @@ jobs:
         with:
           name: dist-${{ matrix.runner }}
           path: dist
-      - run: pip install "$TORCH" pytest dist/*.whl
+      - run: pip install "$TORCH" pytest hypothesis dist/*.whl
         env:
           TORCH: ${{ matrix.versions.torch }}
       - run: pytest tests/ops -m "not slow"
