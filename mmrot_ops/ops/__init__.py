@@ -20,6 +20,7 @@ from .iou_losses import rotated_iou_loss as rotated_iou_loss
 from .max_iou_assign import max_iou_assign as max_iou_assign
 from .nms import nms as nms
 from .nms import nms_rotated as nms_rotated
+from .nms_match import nms_match as nms_match
 from .nms_quadri import nms_quadri as nms_quadri
 from .polygons import box_iou_quadri as box_iou_quadri
 from .polygons import convex_giou as convex_giou

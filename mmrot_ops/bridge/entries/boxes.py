@@ -5,7 +5,7 @@ from torch import Tensor
 from ... import ops
 from .. import direct
 
-__all__ = ["box_iou_rotated", "nms", "nms_rotated"]
+__all__ = ["box_iou_rotated", "nms", "nms_match", "nms_rotated"]
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
@@ -15,6 +15,10 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     return ops.nms(boxes, scores, iou_threshold, offset)[1]
+
+
+def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
+    return [group.tolist() for group in ops.nms_match(dets, iou_threshold)]
 
 
 def nms_rotated(

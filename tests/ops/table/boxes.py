@@ -69,6 +69,18 @@ ROWS = [
         selects=True,
     ),
     Row(
+        ops.nms_match,
+        more={
+            "many": dict(count=2100, scene=150.0, iou_threshold=0.2),
+            "one group": dict(iou_threshold=0.0),
+            "no groups": dict(iou_threshold=1.5),
+            "on the threshold": lambda: dict(dets=torch.randint(4, (90, 5)).float(), iou_threshold=0.5),
+        },
+        bad=[({"dets": torch.ones(3, 4)}, "dets must have shape"), *BAD_NMS[2:]],
+        selects=True,
+        compiles=False,
+    ),
+    Row(
         ops.box_giou,
         more={
             "wide centred iof": dict(count=19, others=1100, shapes=centred, fmt="cxcywh", mode="iof"),
