@@ -35,10 +35,10 @@ test-all: build lint $(if $(shell command -v micromamba),build/cuda12/bin/nvcc)
 demo: build
 	$(BIN)/mmrot-ops train demo
 
-# Rewrites the figures in docs/speed.md. PEER is an interpreter with a compiled mmcv.
+# Rewrites the figures in docs/speed.csv, docs/speed.md and README.md. PEER is an interpreter with a compiled mmcv.
 benchmark: build
-	$(BIN)/python tools/benchmark.py --out docs --peer $(or $(PEER),$(error set PEER: see docs/speed.md))
-	$(BIN)/python tools/benchmark.py --out docs --peer $(PEER) --steps --rounds 2 --patience 60
+	$(BIN)/python tools/benchmark.py --out docs --readme README.md --peer $(or $(PEER),$(error set PEER: see docs/speed.md))
+	$(BIN)/python tools/benchmark.py --out docs --readme README.md --peer $(PEER) --steps --rounds 2 --patience 60
 
 gpu-stage: $(VENV)/.installed
 	$(BIN)/python tools/gpu_stage.py $(ARGS)

@@ -213,7 +213,8 @@ def main() -> int:
         folder.mkdir()
     out.mkdir(parents=True, exist_ok=True)
     if not options.only:  # Old figures must not pass for this run's.
-        (out / "speed.md").unlink(missing_ok=True)
+        for name in ("speed.md", "speed.csv"):
+            (out / name).unlink(missing_ok=True)
     path = os.pathsep.join(filter(None, [str(ROOT), str(SITE), os.environ.get("PYTHONPATH")]))
     os.environ.update(PYTHONPATH=path, PYTHONUNBUFFERED="1", HF_HUB_OFFLINE="1")
     os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)  # for ninja
@@ -232,7 +233,7 @@ def main() -> int:
         f"GPU check: {machine}, torch {torch.__version__}",
         out,
     )
-    print(f"\n{out} holds this report, the timings (speed.md) and the logs.")
+    print(f"\n{out} holds this report, the timings (speed.md, speed.csv) and the logs.")
     return int(not passed)
 
 

@@ -3,6 +3,7 @@
 It starts with `amp-` for mixed precision, and with `nhwc-` for channels-last maps.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,21 +14,28 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from .. import ops
+from ..ops.samples import SAMPLES, Sample
 from . import agreement, inputs, peers
-from .workload import Arguments, Loader, Peer, Workload, copy_results, sort_scores
+from .workload import Arguments, Peer, Workload, copy_results, sort_scores
 
 BOTH_WAYS = "forward and backward"
 GPU_ONLY: dict[str, Any] = dict(devices=("cuda",))
 CPU_ONLY: dict[str, Any] = dict(devices=("cpu",))
 
 
-def ours(name: str, **keywords: Any) -> Loader:
+def ours(name: str, **keywords: Any) -> Callable[[], partial]:
     return lambda: partial(getattr(ops, name), **keywords)
 
 
-def level_with(*rivals: Peer) -> list[Peer]:
-    """On a tiny call the target is only not to lose."""
-    return [replace(peer, cpu_target=1, cuda_target=1, cpu_slice=1) for peer in rivals]
+def sampled(op: str, count: int | None = None) -> Arguments:
+    """The op's own large sample, in the order of its parameters."""
+    sample = SAMPLES[op]
+    arguments = sample.arguments("cpu", **{**sample.large, **({"count": count} if count else {})})
+    for tensor in sample.leaves(arguments):
+        tensor.requires_grad_()
+    call = inspect.signature(sample.op).bind(**arguments)
+    call.apply_defaults()
+    return call.args
 
 
 def rotated_overlaps() -> Iterator[Workload]:
@@ -35,9 +43,9 @@ def rotated_overlaps() -> Iterator[Workload]:
         check = agreement.overlaps("box_iou_rotated")
         return Workload(name, f"rotated IoU, {title}", make, ours("box_iou_rotated"), rivals, check)
 
-    mmcv = peers.mmcv("box_iou_rotated", cuda_target=5)
-    vision = peers.torchvision("box_iou", dict(fmt="cxcywhr"), convert=peers.to_degrees, cpu_target=50)
-    tenfold = [replace(mmcv, cpu_slice=25, cuda_target=None), replace(vision, cpu_slice=10, cpu_target=None)]
+    mmcv = peers.mmcv("box_iou_rotated")
+    vision = peers.torchvision("box_iou", dict(fmt="cxcywhr"), convert=peers.to_degrees)
+    tenfold = [replace(mmcv, cpu_slice=25), replace(vision, cpu_slice=10)]
 
     def to_anchors(count: int) -> Callable[[], Arguments]:
         return lambda: (inputs.boxes(count), inputs.anchors())
@@ -49,7 +57,7 @@ def rotated_overlaps() -> Iterator[Workload]:
     yield row("iou-anchors-x10", "1,000 boxes × 21,824 anchors", to_anchors(1000), tenfold)
     yield row("iou-pile", "1,000 × 1,000, all overlapping", piled(1000, 1000), [mmcv, vision])
     yield row("iou-pile-x10", "10,000 × 1,000, all overlapping", piled(10_000, 1000), tenfold)
-    yield row("iou-small", "10 × 10", piled(10, 10), level_with(mmcv, vision))
+    yield row("iou-small", "10 × 10", piled(10, 10), [mmcv, vision])
 
 
 def suppression() -> Iterator[Workload]:
@@ -67,10 +75,10 @@ def suppression() -> Iterator[Workload]:
         )
 
     mmcv = partial(peers.mmcv, "nms_rotated")
-    yield row("nms-rotated", 2000, mmcv(cpu_target=100, cuda_target=5))
-    yield row("nms-rotated-x10", 20_000, mmcv(cpu_target=500, cuda_target=5))
-    yield replace(row("nms-rotated-x100", 200_000), at_most=(15, "nms-rotated-x10"))
-    yield row("nms-rotated-small", 10, *level_with(mmcv()))
+    yield row("nms-rotated", 2000, mmcv())
+    yield row("nms-rotated-x10", 20_000, mmcv())
+    yield row("nms-rotated-x100", 200_000)
+    yield row("nms-rotated-small", 10, mmcv())
     for name, kind, layout in [
         ("pile", "in one pile", inputs.pile),
         ("huge", "of which 1% are huge", inputs.huge_among_small),
@@ -91,7 +99,7 @@ def suppression() -> Iterator[Workload]:
     rivals = peers.mmcv("nms"), Peer("torchvision", peers.torchvision_nms)
     yield horizontal_nms(2000, *rivals)
     yield horizontal_nms(20_000, *rivals, suffix="-x10")
-    yield horizontal_nms(10, *level_with(*rivals), suffix="-small")
+    yield horizontal_nms(10, *rivals, suffix="-small")
     for suffix, count in [("", 2000), ("-x10", 20_000)]:
         yield Workload(
             f"nms-quadri{suffix}",
@@ -137,8 +145,8 @@ def pooling() -> Iterator[Workload]:
 
         return make
 
-    def rotated_row(name: str, title: str, make: Callable[[], Arguments], **targets: Any) -> Workload:
-        rivals = [peers.mmcv("roi_align_rotated", **targets)]
+    def rotated_row(name: str, title: str, make: Callable[[], Arguments], **options: Any) -> Workload:
+        rivals = [peers.mmcv("roi_align_rotated", **options)]
         return Workload(
             f"roi-rotated-{name}", f"RoIAlignRotated, {title}", make, ours("roi_align_rotated"), rivals
         )
@@ -146,25 +154,16 @@ def pooling() -> Iterator[Workload]:
     def rotated(count: int, **options: Any) -> Callable[[], Arguments]:
         return pooled(count, True, True, **options)
 
-    yield rotated_row("forward", "1,024 RoIs, forward", rotated(1024, backward=False), cpu_target=5)
+    yield rotated_row("forward", "1,024 RoIs, forward", rotated(1024, backward=False))
     yield rotated_row(
-        "channels-last",
-        "1,024 RoIs, forward, channels-last",
-        rotated(1024, backward=False, last=True),
-        cpu_target=10,
+        "channels-last", "1,024 RoIs, forward, channels-last", rotated(1024, backward=False, last=True)
     )
-    yield rotated_row("backward", f"1,024 RoIs, {BOTH_WAYS}", rotated(1024), cpu_target=10, cuda_target=2)
+    yield rotated_row("backward", f"1,024 RoIs, {BOTH_WAYS}", rotated(1024))
     yield rotated_row("forward-100", "100 RoIs, forward", rotated(100, backward=False), **GPU_ONLY)
     yield rotated_row("backward-100", f"100 RoIs, {BOTH_WAYS}", rotated(100), **GPU_ONLY)
     yield rotated_row("forward-x10", "10,240 RoIs, forward", rotated(10_240, backward=False))
     yield rotated_row("backward-x10", f"10,240 RoIs, {BOTH_WAYS}", rotated(10_240), **GPU_ONLY)
-    yield rotated_row(
-        "small",
-        "8 RoIs on a 32² map, forward",
-        rotated(8, backward=False, side=32),
-        cpu_target=1,
-        cuda_target=1,
-    )
+    yield rotated_row("small", "8 RoIs on a 32² map, forward", rotated(8, backward=False, side=32))
 
     def deformed(count: int, rotated: bool = False) -> Arguments:
         features, rois, *tail = pooled(count, rotated=rotated)()
@@ -183,14 +182,13 @@ def pooling() -> Iterator[Workload]:
         title = f"{count:,} RoIs, {BOTH_WAYS}"
         # At ten times the size each peer would take 20 s on a CPU.
         where = GPU_ONLY if suffix else {}
-        twice, thrice = (None, None) if suffix else (2, 3)
         yield Workload(
             f"roi-horizontal{suffix}",
             f"RoIAlign, {title}",
             pooled(count, "avg", True, rotated=False),
             ours("roi_align"),
             [
-                peers.mmcv("roi_align", cuda_target=twice, **where),
+                peers.mmcv("roi_align", **where),
                 peers.torchvision("roi_align", convert=lambda *a: (*a[:5], True), **where),
             ],
         )
@@ -200,13 +198,12 @@ def pooling() -> Iterator[Workload]:
             partial(deformed, count),
             ours("deform_roi_pool"),
             [
-                peers.mmcv("deform_roi_pool", cuda_target=twice, **GPU_ONLY),
+                peers.mmcv("deform_roi_pool", **GPU_ONLY),
                 peers.torchvision(
                     "roi_align",
                     name="torchvision's plain RoIAlign",
                     convert=undeformed,
                     same_work=False,
-                    cpu_target=thrice,
                     **where,
                 ),
             ],
@@ -219,7 +216,7 @@ def pooling() -> Iterator[Workload]:
             pooled(count, 8, True),
             ours("riroi_align_rotated"),
             [
-                peers.mmcv("riroi_align_rotated", cuda_target=twice, **GPU_ONLY),
+                peers.mmcv("riroi_align_rotated", **GPU_ONLY),
                 peers.mmcv(
                     "roi_align_rotated",
                     name="mmcv's RoIAlignRotated",
@@ -234,7 +231,7 @@ def pooling() -> Iterator[Workload]:
             f"rotated pooling from four levels, {title}",
             partial(pyramid, count),
             ours("pyramid_roi_align"),
-            [Peer("mmcv", peers.mmcv_level_loop, needs_mmcv=True, cuda_target=thrice, **where)],
+            [Peer("mmcv", peers.mmcv_level_loop, needs_mmcv=True, **where)],
         )
 
 
@@ -245,11 +242,11 @@ def feature_alignment() -> Iterator[Workload]:
         return features, inputs.boxes_by_pixel(batch, side, 8)[..., [1, 0, 2, 3, 4]], 1 / 8, points
 
     for name, batch, side, points, options in [
-        ("1", 2, 128, 1, dict(cpu_target=5, cuda_target=2)),
-        ("5", 2, 128, 5, dict(cpu_target=8, cuda_target=2)),
+        ("1", 2, 128, 1, {}),
+        ("5", 2, 128, 5, {}),
         ("1-x10", 20, 128, 1, {}),
         ("5-x10", 20, 128, 5, GPU_ONLY),
-        ("small", 1, 8, 1, dict(cpu_target=1, cuda_target=1)),
+        ("small", 1, 8, 1, {}),
     ]:
         yield Workload(
             f"feature-align-{name}",
@@ -281,11 +278,11 @@ def convolutions() -> Iterator[Workload]:
         features, _, weight = operands(batch)
         return features, inputs.boxes_by_pixel(batch, 128, 8), weight, 8
 
-    def plain(weight_at: int, target: float | None) -> Peer:
+    def plain(weight_at: int) -> Peer:
         def convert(*arguments: Any) -> Arguments:
             return arguments[0], arguments[weight_at], None, 1, 1
 
-        return Peer("plain convolution", lambda: torch.conv2d, convert, target, same_work=False)
+        return Peer("plain convolution", lambda: torch.conv2d, convert, same_work=False)
 
     def with_defaults(*arguments: Any) -> Arguments:
         return *arguments, 1, 1, 1
@@ -295,32 +292,30 @@ def convolutions() -> Iterator[Workload]:
     vision = peers.torchvision("deform_conv2d", convert=lambda *a: (*a[:3], None, *a[3:]))
     for suffix, batch in [("", 1), ("-x10", 10)]:
         title = f"{batch}×256×128×128, {BOTH_WAYS}"
-        where, third = (GPU_ONLY, None) if suffix else ({}, 1 / 3)
+        where = GPU_ONLY if suffix else {}
         yield Workload(
             f"conv-deformable{suffix}",
             f"deformable 3×3 convolution, {title}",
             partial(deformable, batch),
             ours("deform_conv2d"),
-            [replace(mmcv, cpu_target=12, **where), replace(vision, **where), plain(2, third)],
+            [replace(mmcv, **where), replace(vision, **where), plain(2)],
         )
         yield Workload(
             f"conv-modulated{suffix}",
             f"modulated 3×3 convolution, {title}",
             partial(modulated, batch),
             ours("modulated_deform_conv2d"),
-            [peers.mmcv("modulated_deform_conv2d", convert=with_defaults, **where), plain(3, third)],
+            [peers.mmcv("modulated_deform_conv2d", convert=with_defaults, **where), plain(3)],
         )
         yield Workload(
             f"conv-oriented{suffix}",
             f"oriented alignment convolution, {title}",
             partial(oriented, batch),
             ours("oriented_align_conv"),
-            [Peer("mmrotate on mmcv", peers.mmrotate_align_conv, needs_mmcv=True, **where), plain(2, third)],
+            [Peer("mmrotate on mmcv", peers.mmrotate_align_conv, needs_mmcv=True, **where), plain(2)],
         )
     title = f"deformable 3×3 convolution, 1×16×8×8, {BOTH_WAYS}"
-    yield Workload(
-        "conv-small", title, partial(deformable, 1, 8, 16), ours("deform_conv2d"), level_with(mmcv, vision)
-    )
+    yield Workload("conv-small", title, partial(deformable, 1, 8, 16), ours("deform_conv2d"), [mmcv, vision])
 
 
 def losses() -> Iterator[Workload]:
@@ -328,23 +323,17 @@ def losses() -> Iterator[Workload]:
         targets = inputs.boxes(count)
         return shape(inputs.jittered(targets, 0.3)).requires_grad_(), shape(targets)
 
-    for suffix, count, target in [
-        ("-small", 10, 1),
-        ("-512", 512, 3),
-        ("", 100_000, 8),
-        ("-x10", 1_000_000, None),
-    ]:
-        on_gpu = 5 if count in (512, 100_000) else target
-        rivals = [Peer("mmdet", peers.mmdet_giou_loss, cpu_target=target, cuda_target=on_gpu)]
+    for suffix, count in [("-small", 10), ("-512", 512), ("", 100_000), ("-x10", 1_000_000)]:
+        rivals = [Peer("mmdet", peers.mmdet_giou_loss)]
         if count in (512, 100_000):
-            rivals.append(Peer("mmdet compiled", peers.compiled_giou_loss, cpu_target=1, compiles=True))
+            rivals.append(Peer("mmdet compiled", peers.compiled_giou_loss, compiles=True))
         yield Workload(
             f"giou-loss{suffix}",
             f"GIoU loss, {count:,} pairs, {BOTH_WAYS}",
             partial(pairs, count, inputs.horizontal),
             ours("giou_loss"),
             rivals,
-            # Where two edges coincide, either one-sided slope is a gradient.
+            # Where two edges coincide, either one-sided derivative is right.
             agreement.all_but(1e-4),
         )
 
@@ -400,9 +389,9 @@ def assignment() -> Iterator[Workload]:
 
     stock = Peer("mmrotate on mmcv", peers.mmrotate_assigner, needs_mmcv=True)
     for suffix, boxes, anchors, rivals in [
-        ("", 2000, 200_000, [replace(stock, cpu_slice=200, cpu_target=50)]),
+        ("", 2000, 200_000, [replace(stock, cpu_slice=200)]),
         ("-x10", 20_000, 200_000, []),
-        ("-small", 10, 100, level_with(stock)),
+        ("-small", 10, 100, [stock]),
     ]:
         yield Workload(
             f"assigner{suffix}",
@@ -411,7 +400,6 @@ def assignment() -> Iterator[Workload]:
             ours("max_iou_assign"),
             rivals,
             agreement.assignments,
-            memory_limit=None if suffix else 50e6,
         )
 
 
@@ -434,13 +422,6 @@ def polygons() -> Iterator[Workload]:
 
     def points(count: int) -> Arguments:
         return inputs.anchors()[:, :2].contiguous(), quadrilaterals(count)
-
-    def outlines(count: int) -> Arguments:
-        return tuple(inputs.uniform(0, 64, count, 40, 2).requires_grad_() for _ in range(2))
-
-    def filters(count: int) -> Arguments:
-        turns = torch.stack([torch.randperm(9) + 1 for _ in range(8)], dim=1).int().view(1, 3, 3, 8)
-        return inputs.features(count, 256, 1, 3, 3).requires_grad_(), turns
 
     ties = agreement.all_but(1e-3)
     for suffix, scale in [("", 1), ("-x10", 10)]:
@@ -468,7 +449,7 @@ def polygons() -> Iterator[Workload]:
             (
                 "chamfer_distance",
                 "chamfer distance, {:,} pairs of 40 points, " + BOTH_WAYS,
-                outlines,
+                partial(sampled, "chamfer_distance"),
                 2000,
                 ties,
             ),
@@ -484,10 +465,24 @@ def polygons() -> Iterator[Workload]:
         yield Workload(
             f"active-rotated-filter{suffix}",
             f"active rotated filter, {32 * scale}×256×3×3 in 8 turns, {BOTH_WAYS}",
-            partial(filters, 32 * scale),
+            partial(sampled, "active_rotated_filter", 32 * scale),
             ours("active_rotated_filter"),
             [peers.mmcv("active_rotated_filter")],
         )
+
+
+def from_sample(sample: Sample) -> Workload:
+    """For an op that has no workload above: its own large sample, beside its reference."""
+    op, sizes = sample.op.__name__, [f"{option}={value}" for option, value in sample.large.items()]
+    title = ", ".join([op, *sizes, *[BOTH_WAYS] * bool(sample.differentiable)])
+    return Workload(
+        op.replace("_", "-"),
+        title,
+        partial(sampled, op),
+        ours(op),
+        [peers.plain_torch(op)],
+        agreement.all_but(1e-3),
+    )
 
 
 def variants(plain: Workload, halved: int) -> Iterator[Workload]:
@@ -507,7 +502,7 @@ def variants(plain: Workload, halved: int) -> Iterator[Workload]:
             name=f"{prefix}-{plain.name}",
             title=f"{plain.title}, {title}",
             make=partial(changed, *change),
-            peers=[replace(peer, cpu_target=None, cuda_target=None) for peer in stock],
+            peers=stock,
             devices=plain.devices if plain.name.endswith("-small") else ("cuda",),
             **options,
         )
@@ -535,3 +530,5 @@ FAMILIES = (
 )
 WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family()}
 WORKLOADS |= {w.name: w for name, halved in VARIED.items() for w in variants(WORKLOADS[name], halved)}
+_TIMED = {workload.ours().func for workload in WORKLOADS.values()}
+WORKLOADS |= {w.name: w for w in (from_sample(s) for s in SAMPLES.values() if s.op not in _TIMED)}

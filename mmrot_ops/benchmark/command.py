@@ -3,7 +3,7 @@
 import argparse
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from ..errors import InputError
 from . import peers, report, steps
 from .agreement import Disagreement
 from .catalogue import WORKLOADS
@@ -49,8 +50,10 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         default=Path("work_dirs/benchmark"),
         metavar="DIR",
-        help="gets speed.md and images/",
+        help="gets speed.csv and speed.md",
     )
+    add("--readme", type=Path, metavar="FILE", help="a page that gets a shorter table too")
+    add("--rewrite", action="store_true", help="time nothing, and write the tables again from speed.csv")
     add = parser.add_argument_group("with --steps").add_argument
     add("--size", type=_positive, default=1024, help="the side of the image")
     add("--objects", type=_positive, default=500)
@@ -68,55 +71,48 @@ def _log_failures(name: str, entries: Sequence[Entry]) -> None:
             print(f"{name}, {entry.key} ({entry.place}): {entry.failure}", file=sys.stderr, flush=True)
 
 
-def _time_ops(options: argparse.Namespace, names: Sequence[str], race: Race) -> list[Entry]:
-    device, page, image = options.device, options.out / "speed.md", f"images/speed-{options.device}.svg"
-    results: list[Result] = []
-    machine, peer = report.machine(device, options.threads), ""
-    print(report.markdown_table([report.heading(device)]))
-    for name in names:
-        results.append(result := race.run(WORKLOADS[name], not options.no_peers))
-        print("\n".join(map(report.markdown_row, report.rows(result, results, device))), flush=True)
-        _log_failures(name, result.entries())
-        if not peer and any(entry.seconds and entry.place == "mmcv" for entry in result.entries()):
-            peer = f"; {race.places['mmcv'].call(peers.versions)}"
-        report.write_section(page, device, f"{machine}{peer}.\n\n{report.tables(results, device)}")
-    try:
-        if report.chart(results, device, machine + peer, options.out / image):
-            parts = (
-                f"{machine}{peer}.",
-                f"![Speed-ups over the peers]({image})",
-                report.tables(results, device),
-            )
-            report.write_section(page, device, "\n\n".join(parts))
-    except ImportError as error:
-        print(f"No chart: {error}", file=sys.stderr)
-    return [entry for result in results for entry in result.entries()]
-
-
-def _time_steps(options: argparse.Namespace, names: Sequence[str], race: Race) -> list[Entry]:
-    scene, interpreter = steps.Scene(options.size, options.objects), race.places["our config"]
-    if not interpreter.call(find_spec, "mmrotate"):
+def _results(options: argparse.Namespace, names: Sequence[str], race: Race) -> Iterator[Result]:
+    if not options.steps:
+        return (race.run(WORKLOADS[name], not options.no_peers) for name in names)
+    if not race.places["our config"].call(find_spec, "mmrotate"):
         sys.exit(
             f"--steps needs mmrotate in {options.peer}. Install the `mmrotate` extra of mmrot_ops there."
         )
-    machine = interpreter.call(report.machine, options.device, options.threads)
-    title = f"{machine}. One {scene.size}² image with {scene.objects} objects."
-    table, named = [steps.HEADING], []
-    print(report.markdown_table(table))
-    for name in names:
-        for job in [steps.TRAINING, steps.PREDICTION] + [steps.AMP] * options.amp:
-            row, entries = steps.compare(name, job, scene, race)
-            print(report.markdown_row(row), flush=True)
-            _log_failures(name, entries)
-            table.append(row)
-            named += [(f"{name}, {job}", entry) for entry in entries]
-            text = f"{title}\n\n{report.markdown_table(table)}\n\n{report.notes(named)}".strip()
-            report.write_section(options.out / "speed.md", f"{options.device} steps", text)
-    return [entry for _, entry in named]
+    scene = steps.Scene(options.size, options.objects)
+    jobs = [steps.TRAINING, steps.PREDICTION] + [steps.AMP] * options.amp
+    return (steps.compare(name, job, scene, race) for name in names for job in jobs)
+
+
+def _write_pages(options: argparse.Namespace) -> None:
+    rows = report.read(options.out / "speed.csv")
+    text = report.summary(rows, report.ON_THE_PAGE) or "The figures are in [speed.csv](speed.csv)."
+    report.write_section(options.out / "speed.md", text)
+    if options.readme:
+        report.write_section(options.readme, report.summary(rows, report.IN_README))
+
+
+def _time(options: argparse.Namespace, names: Sequence[str], race: Race) -> list[Entry]:
+    """Each result is written as it comes, so a run that is cut short keeps those that it has."""
+    ours = race.places["our config" if options.steps else "ours"]
+    machine, peer, entries = ours.call(report.machine, race.device, race.threads), "", []
+    machine = f"{'Detectors' if options.steps else 'Ops'}: {machine}"
+    print(report.HEADING.replace("best rival", "peer"))
+    for result in _results(options, names, race):
+        entries += result.entries()
+        _log_failures(result.name, result.entries())
+        if not peer and any(entry.seconds and entry.place == "mmcv" for entry in result.entries()):
+            peer = f"; {race.places['mmcv'].call(peers.versions)}"
+        rows = report.rows(result, race.device, machine + peer, race.patience)
+        print(
+            "\n".join(report.line(row) for row in [r for r in rows if r["peer_ms"]] or rows[:1]), flush=True
+        )
+        report.update(options.out / "speed.csv", rows)
+        _write_pages(options)
+    return entries
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Return 1 if our code failed or a peer disagreed. Peers' errors and missed targets are only shown."""
+    """Return 1 if our code failed or a peer disagreed. Peers' errors are only shown."""
     parser = _parser()
     options = parser.parse_args(argv)
     titles = {name: w.title for name, w in WORKLOADS.items() if options.device in w.devices}
@@ -129,6 +125,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.list:
         print("\n".join(f"{name:28} {titles[name]}" for name in names))
         return 0
+    try:
+        earlier = report.read(options.out / "speed.csv")
+    except InputError as error:
+        parser.error(str(error))
+    if options.rewrite:
+        if not earlier:
+            parser.error(f"--rewrite needs figures in {options.out / 'speed.csv'}")
+        _write_pages(options)
+        return 0
     if not shutil.which(options.peer):
         parser.error(f"--peer must name a Python interpreter, got {options.peer}")
     if options.device == "cuda" and not torch.cuda.is_available():
@@ -140,9 +145,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         for interpreter in places.values():
             stack.enter_context(closing(interpreter))
         race = Race(options.device, options.threads, options.rounds, options.patience, places)
-        entries = (_time_steps if options.steps else _time_ops)(options, names, race)
+        entries = _time(options, names, race)
     failed = [entry for entry in entries if entry.failure]
     ours = [e for e in failed if e.place not in ("mmcv", "others") or isinstance(e.failure, Disagreement)]
     timed, absent = sum(bool(e.seconds) for e in entries), sum(bool(e.absence) for e in entries)
-    print(f"{timed} timed, {len(failed)} failed, {absent} absent. Wrote {options.out / 'speed.md'}")
+    for absence in sorted(
+        {f"Left out: {entry.key} ({entry.absence})." for entry in entries if entry.absence}
+    ):
+        print(absence)
+    print(f"{timed} timed, {len(failed)} failed, {absent} absent. Wrote {options.out / 'speed.csv'}")
     return int(bool(ours))

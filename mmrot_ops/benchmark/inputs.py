@@ -5,11 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from ..ops.samples import uniform
+
 IMAGE = 1024
-
-
-def uniform(low: float, high: float, *shape: int) -> Tensor:
-    return torch.empty(shape).uniform_(low, high)
 
 
 def features(*shape: int) -> Tensor:

@@ -2,12 +2,12 @@
 
 import os
 import pickle
-import select
 import subprocess
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
@@ -30,23 +30,23 @@ class Interpreter:
             "PYTHONPATH": os.pathsep.join(filter(None, path)),
             "KMP_BLOCKTIME": "1",  # ms; by default LLVM's idle threads spin on into the next contender's turn
         }
-        command = [self._python, "-c", f"from {__name__} import serve; serve()"]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
-        )
+        self._connection, theirs = Pipe()
+        with theirs:  # What a peer prints goes to stderr, clear of our table.
+            command = [self._python, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
+            self._process = subprocess.Popen(command, stdout=2, pass_fds=[theirs.fileno()], env=environment)
 
     def call(self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> Any:
         """Return `function(*arguments)`. After `timeout` seconds the child is ended."""
         if self._process is None:
             self._start()
         try:
-            pickle.dump((function, arguments), self._process.stdin)
-            self._process.stdin.flush()
-            if not select.select([self._process.stdout], [], [], timeout)[0]:
+            # Not `send`, whose pickler would have torch move each tensor to shared memory.
+            self._connection.send_bytes(pickle.dumps((function, arguments)))
+            if not self._connection.poll(timeout):
                 self.close()
                 raise TimeoutError(f"no answer within {timeout:g} s")
-            result, error = pickle.load(self._process.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            result, error = self._connection.recv()
+        except (ConnectionError, EOFError):
             status = self._process.wait()
             self.close()
             raise RuntimeError(f"{self._python} ended with status {status}") from None
@@ -57,17 +57,19 @@ class Interpreter:
     def close(self) -> None:
         if self._process is not None:
             self._process.kill()
-            self._process.communicate()
+            self._process.wait()
+            self._connection.close()
             self._folder.cleanup()
             self._process = None
 
 
-def serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a peer prints must not mix with the replies.
-    requests = os.fdopen(0, "rb")
-    while requests.peek(1):
-        function, arguments = pickle.load(requests)
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
+    while True:
+        try:
+            function, arguments = connection.recv()
+        except EOFError:
+            return
         reply: tuple[Any, Exception | None]
         try:
             reply = function(*arguments), None
@@ -77,6 +79,5 @@ def serve() -> None:
             # CUDA's errors go on with lines of advice, and reports quote the last line.
             headline = f"{type(error).__name__}: {error}".splitlines()[0]
             reply = None, RuntimeError(f"in {sys.executable}:\n{traceback.format_exc()}{headline}")
-        pickle.dump(reply, replies)
-        replies.flush()
+        connection.send_bytes(pickle.dumps(reply))
         del reply, arguments

@@ -17,7 +17,7 @@ from . import contender, meters
 from .agreement import Disagreement
 from .contender import Trial
 from .interpreter import Interpreter
-from .workload import Arguments, Peer, Workload
+from .workload import Arguments, Workload
 
 SHORTEST_TURN = 0.02  # seconds; quicker calls are repeated
 
@@ -49,21 +49,25 @@ class Entry:
 
 @dataclass
 class Rival:
-    peer: Peer
     entry: Entry
     bridge: Entry | None = None
     """The peer's own Python, on our kernels."""
+    same_work: bool = True
+    step: int = 1
+    """It was timed on every n-th row."""
 
 
 @dataclass
 class Result:
-    workload: Workload
+    name: str
+    title: str
     ours: Entry
-    floor: Entry
-    one_thread: Entry
+    floor: Entry | None = None
+    one_thread: Entry | None = None
     moved_bytes: int = 0
     """The arguments and the results, each counted once."""
     rivals: list[Rival] = field(default_factory=list)
+    note: str = ""
 
     def entries(self) -> list[Entry]:
         return [self.ours, *(e for rival in self.rivals for e in (rival.entry, rival.bridge) if e)]
@@ -136,18 +140,22 @@ class Race:
         arguments = workload.make()
         entry = partial(Entry, "ours")
         ours, floor = entry(contender.OURS, self.threads), entry(contender.FLOOR, self.threads)
-        result = Result(workload, ours, floor, entry(contender.OURS, 1))
+        one_thread = entry(contender.OURS, 1)
+        result = Result(workload.name, workload.title, ours, floor, one_thread)
         trial = self.enter(ours, contender.enter_ours, workload.name, arguments)
         if trial is None:
             ours.absence, ours.failure = None, ours.failure or ImportError(ours.absence)
             return result
-        floor.seconds, result.one_thread.seconds = math.inf, math.inf if self.device == "cpu" else None
+        floor.seconds, one_thread.seconds = math.inf, math.inf if self.device == "cpu" else None
         moved = tree_leaves((arguments, trial.upstream, trial.results))
         result.moved_bytes = sum(t.nbytes for t in moved if isinstance(t, Tensor))
         for index, peer in enumerate(workload.peers):
             if with_peers and self.device in peer.devices:
                 places = ["mmcv", "bridge"][: 1 + peer.same_work] if peer.needs_mmcv else ["others"]
-                entries = [self._challenge(workload, index, place, arguments, trial) for place in places]
-                result.rivals.append(Rival(peer, *entries))
-        self.take_turns([*result.entries(), result.one_thread, floor], allowance=3)
+                theirs, *bridged = (
+                    self._challenge(workload, index, place, arguments, trial) for place in places
+                )
+                bridge = bridged[0] if bridged else None
+                result.rivals.append(Rival(theirs, bridge, peer.same_work, peer.slice_on(self.device)))
+        self.take_turns([*result.entries(), one_thread, floor], allowance=3)
         return result

@@ -1,36 +1,53 @@
-"""Results as Markdown and as a chart."""
+"""Results as rows of a CSV file, and the tables that are made from that file."""
 
+import csv
 import math
 import os
 import platform
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from .. import __version__
+from ..errors import InputError
 from ..files import written_whole
 from ..ops import native
 from .race import Entry, Result, Rival
 
-
-def number(value: float) -> str:
-    """Three significant digits, or all before the point."""
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
-
-
-def megabytes(count: float | None) -> str:
-    return "" if count is None else f"{count / 1e6:,.0f}"
-
-
-def markdown_row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def markdown_table(rows: Sequence[Sequence[str]]) -> str:
-    heading, *body = rows
-    return "\n".join(map(markdown_row, [heading, ["---"] * len(heading), *body]))
+Row = dict[str, str]
+COLUMNS = [
+    *["device", "workload", "title", "ours_ms", "one_thread_ms", "floor_ms", "gb_per_s", "extra_mb"],
+    *[
+        "peer",
+        "same_work",
+        "peer_ms",
+        "peer_mb",
+        "speed_up",
+        "bridge_ms",
+        "bridge_speed_up",
+        "note",
+        "machine",
+    ],
+]
+IN_README = [
+    *["iou-anchors", "nms-rotated", "roi-rotated-backward", "feature-align-1", "conv-deformable"],
+    *["giou-loss-512", "oriented-rcnn-training"],
+]
+ON_THE_PAGE = [
+    *[
+        "iou-anchors",
+        "nms-rotated",
+        "roi-rotated-backward",
+        "roi-pyramid",
+        "feature-align-1",
+        "conv-deformable",
+    ],
+    *["giou-loss-512", "assigner", "oriented-rcnn-training", "oriented-rcnn-prediction", "s2anet-training"],
+    "retinanet-training",
+]
+BEGIN, END = "<!-- begin speed: written by the benchmark -->", "<!-- end speed -->"
 
 
 def machine(device: str, threads: int) -> str:
@@ -43,156 +60,133 @@ def machine(device: str, threads: int) -> str:
     return f"{processor}, {threads} threads on {os.cpu_count()} logical cores; {software}, {native.CPU_LEVEL}"
 
 
-def _verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
+def _number(value: float | None, mark: str = "") -> str:
+    """Three significant digits, or all before the point."""
+    return f"{mark}{value:.{max(0, 2 - math.floor(math.log10(value)))}f}" if value else ""
 
 
-def _own_targets(result: Result, times: dict[str, float | None]) -> list[str]:
-    verdicts = []
-    ours, limit, at_most = result.ours, result.workload.memory_limit, result.workload.at_most
-    if limit and ours.extra_bytes is not None:
-        verdicts.append(_verdict(f"under {megabytes(limit)} MB", ours.extra_bytes < limit))
-    if at_most and ours.seconds and (other := times.get(at_most[1])):
-        growth = ours.seconds / other
-        verdicts.append(
-            _verdict(f"{number(growth)}× `{at_most[1]}`, at most {at_most[0]:g}×", growth <= at_most[0])
-        )
-    return verdicts
+def _milliseconds(entry: Entry | None, step: int = 1) -> str:
+    return _number(entry and entry.seconds and 1000 * entry.seconds * step, "≈" * (step > 1))
 
 
-def time(entry: Entry | None, step: int = 1, per_second: int = 1000) -> str:
-    if entry is None or entry.seconds is None:
-        return "**failed**" if entry and entry.failure else ""
-    return (
-        "≈ " * (step > 1)
-        + number(per_second * entry.seconds * step)
-        + ", **disagrees**" * bool(entry.failure)
+def _megabytes(entry: Entry) -> str:
+    return "" if entry.extra_bytes is None else f"{entry.extra_bytes / 1e6:.0f}"
+
+
+def _remarks(entry: Entry | None) -> list[str]:
+    if entry is None:
+        return []
+    who = entry.key + " on the bridge" * (entry.place == "bridge" and "bridge" not in entry.key)
+    if entry.failure or entry.absence:
+        return [f"{who} failed: {entry.reason}" if entry.failure else f"{who} is absent: {entry.absence}"]
+    return [f"{who}: {entry.excused} excused"] * bool(entry.excused)
+
+
+def _against(ours: Entry, rival: Rival, patience: float) -> Row:
+    """A peer that was given up on gives a bound."""
+    late, step = isinstance(rival.entry.failure, TimeoutError), rival.step
+    theirs, bridge = patience if late else rival.entry.counted, rival.bridge and rival.bridge.counted
+    mark = ">" if late else "≈" * (step > 1)
+    return dict(
+        peer=rival.entry.key,
+        same_work="yes" if rival.same_work else "no",
+        peer_ms=_number(1000 * patience * step, mark) if late else _milliseconds(rival.entry, step),
+        peer_mb=_megabytes(rival.entry) if theirs and not mark else "",
+        speed_up=_number(theirs and ours.counted and theirs * step / ours.counted, mark),
+        bridge_ms=_milliseconds(rival.bridge, step),
+        bridge_speed_up=_number(theirs and bridge and theirs / bridge, ">" * late),
     )
 
 
-def _ratio(result: Result, rival: Rival, device: str) -> float | None:
-    theirs, ours = rival.entry.counted, result.ours.seconds
-    return theirs * rival.peer.slice_on(device) / ours if theirs and ours else None
-
-
-def _label(rival: Rival, device: str) -> str:
-    step, entry = rival.peer.slice_on(device), rival.entry
-    notes = [f"timed on 1/{step}"] * (step > 1) + [f"{entry.excused:,} excused"] * bool(entry.excused)
-    return rival.peer.name + (" (absent)" if entry.absence else f" ({', '.join(notes)})" if notes else "")
-
-
-def _rival_cells(result: Result, rival: Rival, device: str) -> list[str]:
-    theirs, bridge = rival.entry.counted, rival.bridge and rival.bridge.counted
-    step, target, ratio = (
-        rival.peer.slice_on(device),
-        rival.peer.target(device),
-        _ratio(result, rival, device),
-    )
-    wanted = "" if target is None else f"{target:g}×" if target >= 1 else f"within {1 / target:g}×"
-    return [
-        _label(rival, device),
-        time(rival.entry, step),
-        megabytes(rival.entry.extra_bytes) if theirs and step == 1 else "",
-        f"**{'≈ ' * (step > 1)}{number(ratio)}×**" if ratio else "",
-        time(rival.bridge, step),
-        f"**{number(theirs / bridge)}×**" if theirs and bridge else "",
-        _verdict(wanted, ratio >= target) if ratio and target else "",
-    ]
-
-
-def rows(result: Result, earlier: Iterable[Result], device: str) -> list[list[str]]:
-    """A row for each peer that is present, or that ran on the bridge. Our own figures stand in the first."""
-    seconds = result.ours.seconds
-    own = [
-        f"{result.workload.title} (`{result.workload.name}`)",
-        time(result.ours),
-        number(result.moved_bytes / seconds / 1e9)
-        if seconds and device == "cuda"
-        else time(result.one_thread),
-        time(result.floor),
-        megabytes(result.ours.extra_bytes),
-    ]
-    present = [r for r in result.rivals if not r.entry.absence or (r.bridge and not r.bridge.absence)]
-    peers = [_rival_cells(result, rival, device) for rival in present] or [[""] * 7]
-    verdicts = _own_targets(result, {other.workload.name: other.ours.seconds for other in earlier})
-    peers[0][-1] = "; ".join(filter(None, [peers[0][-1], *verdicts]))
-    return [(own if i == 0 else [""] * len(own)) + cells for i, cells in enumerate(peers)]
-
-
-def heading(device: str) -> list[str]:
-    second = "GB/s" if device == "cuda" else "1 thread, ms"
-    own = ["workload", "ours, ms", second, "floor, ms", "extra MB"]
-    return [*own, "peer", "peer, ms", "peer's MB", "ratio", "bridge, ms", "bridge's ratio", "target"]
-
-
-def notes(entries: Sequence[tuple[str, Entry]]) -> str:
-    """Why figures are missing. Each entry comes with the name of its workload."""
-
-    def who(entry: Entry) -> str:
-        return entry.key + " on the bridge" * (entry.place == "bridge" and "bridge" not in entry.key)
-
-    lines = sorted({f"- Left out: {who(e)} ({e.absence})." for _, e in entries if e.absence})
-    return "\n".join(
-        lines + [f"- Failed: {who(e)} on `{name}` ({e.reason})." for name, e in entries if e.failure]
+def rows(result: Result, device: str, machine: str, patience: float) -> list[Row]:
+    """A row for each peer, or one if there is none."""
+    ours, notes = result.ours, [result.note] * bool(result.note) + _remarks(result.ours)
+    own = dict.fromkeys(COLUMNS, "") | dict(
+        device=device,
+        workload=result.name,
+        title=result.title,
+        ours_ms=_milliseconds(ours),
+        one_thread_ms=_milliseconds(result.one_thread),
+        floor_ms=_milliseconds(result.floor),
+        gb_per_s=_number(ours.seconds and result.moved_bytes / ours.seconds / 1e9),
+        extra_mb=_megabytes(ours),
+        note="; ".join(notes),
+        machine=machine,
     )
 
+    def note(rival: Rival) -> str:
+        sliced = [f"timed on 1/{rival.step}"] * (rival.step > 1)
+        return "; ".join([*notes, *sliced, *_remarks(rival.entry), *_remarks(rival.bridge)])
 
-def tables(results: Sequence[Result], device: str) -> str:
-    groups: dict[str, list[list[str]]] = {"Usual sizes": [], "Large sizes": [], "Small calls": []}
-    for result in results:
-        name = result.workload.name
-        group = (
-            "Small calls" if name.endswith("-small") else "Large sizes" if "-x10" in name else "Usual sizes"
-        )
-        groups[group] += rows(result, results, device)
-    parts = [
-        f"### {title}\n\n{markdown_table([heading(device), *body])}" for title, body in groups.items() if body
+    return [own | _against(ours, rival, patience) | dict(note=note(rival)) for rival in result.rivals] or [
+        own
     ]
-    entries = [(result.workload.name, entry) for result in results for entry in result.entries()]
-    return "\n\n".join([*parts, notes(entries)]).strip()
 
 
-def chart(results: Sequence[Result], device: str, caption: str, path: Path) -> bool:
-    """Draw each ratio that has a target above 1. Return whether there was any."""
-    bars = [
-        (f"{result.workload.title}\nagainst {_label(rival, device)}", ratio, target)
-        for result in results
-        for rival in result.rivals
-        if (ratio := _ratio(result, rival, device)) and (target := rival.peer.target(device)) and target > 1
-    ]
-    if not bars:
-        return False
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
+def read(path: Path) -> list[Row]:
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.DictReader(file, restval="")
+        if reader.fieldnames != COLUMNS:
+            raise InputError(
+                f"{path} does not have the benchmark's columns. Move it, or choose another --out."
+            )
+        return list(reader)
 
-    labels, ratios, targets = zip(*reversed(bars), strict=True)
-    figure = Figure(figsize=(10, 1.1 + 0.42 * len(bars)), layout="constrained")
-    axes = figure.subplots()
-    axes.barh(labels, ratios, height=0.6, color="#2a78c2", log=True)
-    axes.scatter(targets, labels, marker="|", s=260, color="black", label="target", zorder=3)
-    for place, (ratio, target) in enumerate(zip(ratios, targets, strict=True)):
-        axes.text(max(ratio, target) * 1.08, place, f"{number(ratio)}×", va="center", weight="bold")
-    axes.set(
-        xlim=(min(1, 0.8 * min(ratios)), 3 * max(*ratios, *targets)),
-        ylim=(-0.6, len(bars) - 0.4),
-        xlabel="times as fast",
-    )
-    axes.xaxis.set_major_formatter("{x:,g}×")
-    axes.tick_params(axis="y", labelsize=8.5, length=0)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="center right", frameon=False)
-    figure.suptitle(caption, fontsize=9)
+
+def update(path: Path, new: Sequence[Row]) -> None:
+    """Put one workload's rows in the place of those that it had on the same device."""
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in read(path):
+        groups.setdefault((row["device"], row["workload"]), []).append(row)
+    groups[new[0]["device"], new[0]["workload"]] = list(new)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "mmrot_ops"}):
-        figure.savefig(path, metadata={"Date": None})
-    return True
+    with written_whole(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(row for group in groups.values() for row in group)
 
 
-def write_section(page: Path, name: str, text: str) -> None:
-    """Replace what stands between the page's two marks for `name`, or append it with its marks."""
-    begin, end = f"<!-- begin {name}: written by the benchmark -->", f"<!-- end {name} -->"
-    before, _, rest = (page.read_text(encoding="utf-8") if page.exists() else "").partition(begin)
-    after = rest.partition(end)[2] or "\n"
-    page.parent.mkdir(parents=True, exist_ok=True)
+def _shown(cell: str, unit: str) -> str:
+    return cell and re.sub(r"(?<![.\d])\d{4,}", lambda digits: f"{int(digits[0]):,}", cell) + unit
+
+
+HEADING = (
+    "| | ours | best rival | times as fast | with the bridge alone |\n| --- | ---: | --- | ---: | ---: |"
+)
+
+
+def line(row: Row) -> str:
+    rival = row["peer_ms"] and f"{row['peer']}, {_shown(row['peer_ms'], ' ms')}"
+    ours = _shown(row["ours_ms"], " ms") or "failed"
+    speed_up, bridge = (_shown(row[column], "×") for column in ("speed_up", "bridge_speed_up"))
+    return f"| {row['title']} | {ours} | {rival} | {speed_up and f'**{speed_up}**'} | {bridge} |"
+
+
+def against_best(rows: Sequence[Row]) -> Row:
+    """Of one workload's rows, that of the fastest peer that gives our results."""
+    rivals = [row for row in rows if row["speed_up"] and row["same_work"] == "yes"]
+    alone = rows[0] | dict.fromkeys(("peer_ms", "speed_up", "bridge_speed_up"), "")
+    return min(rivals, key=lambda row: float(row["speed_up"].lstrip("≈>")), default=alone)
+
+
+def summary(all_rows: Sequence[Row], workloads: Sequence[str]) -> str:
+    """For each device, a table of these workloads and what they ran on."""
+    parts = []
+    for device in ("cuda", "cpu"):
+        groups = [
+            [r for r in all_rows if (r["device"], r["workload"]) == (device, name)] for name in workloads
+        ]
+        if chosen := [against_best(group) for group in groups if group]:
+            parts.append("\n".join([HEADING, *map(line, chosen)]))
+            parts.append("  \n".join(dict.fromkeys(f"{row['machine']}." for row in chosen)))
+    return "\n\n".join(parts)
+
+
+def write_section(page: Path, text: str) -> None:
+    """Replace what stands between the page's two marks, or append it with its marks."""
+    before, _, rest = (page.read_text(encoding="utf-8") if page.exists() else "").partition(BEGIN)
+    after = rest.partition(END)[2] or "\n"
     with written_whole(page) as path:
-        path.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}", encoding="utf-8")
+        path.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}", encoding="utf-8")

@@ -16,21 +16,13 @@ from torch import Tensor
 
 from . import contender, inputs, peers
 from .agreement import Disagreement
-from .race import Entry, Race
-from .report import number, time
+from .race import Entry, Race, Result, Rival
 
 SHIPPED = Path(__file__).resolve().parents[1] / "configs"
 # The name of its interpreter -> the way.
 WAYS = {"mmcv": "stock on mmcv", "bridge": "stock on the bridge", "our config": "our config"}
 TRAINING, PREDICTION, AMP = "training step", "prediction", "training step, AMP"
-HEADING = [
-    "detector",
-    "job",
-    *(f"{way}, s" for way in WAYS.values()),
-    "speed-up, bridge",
-    "speed-up, ours",
-    "in our ops",
-]
+SUFFIXES = {TRAINING: "training", PREDICTION: "prediction", AMP: "amp"}
 
 
 @dataclass(frozen=True)
@@ -140,24 +132,7 @@ def share_in_our_ops(key: str, threads: int) -> float:
     return sum(event.cpu_time_total for event in outermost) / 1e6 / seconds
 
 
-def _cells(entries: list[Entry], patience: float) -> list[str]:
-    """The three times and the two speed-ups. A step that was given up on gives a bound."""
-
-    def cell(entry: Entry) -> str:
-        if isinstance(entry.failure, TimeoutError):
-            return f"> {patience:g}"
-        return time(entry, per_second=1) or "absent"
-
-    late = isinstance(entries[0].failure, TimeoutError)
-    stock = patience if late else entries[0].seconds
-    ratios = [
-        f"**{'> ' * late}{number(stock / e.counted)}×**" if stock and e.counted else "" for e in entries[1:]
-    ]
-    return [*map(cell, entries), *ratios]
-
-
-def compare(name: str, job: str, scene: Scene, race: Race) -> tuple[list[str], list[Entry]]:
-    """A row of the table, and the entries behind it."""
+def compare(name: str, job: str, scene: Scene, race: Race) -> Result:
     entries = [Entry(way, title, race.threads) for way, title in WAYS.items()]
     building = replace(race, patience=race.patience + 300)  # Imports and weights are no part of a step.
     with ThreadPoolExecutor() as pool:
@@ -173,5 +148,10 @@ def compare(name: str, job: str, scene: Scene, race: Race) -> tuple[list[str], l
     if trials[2] and race.device == "cpu":  # On a GPU, the profiler would slow all later launches.
         share = race.attempt(entries[2], share_in_our_ops, entries[2].key, race.threads)
     race.take_turns(entries, allowance=30)
-    cells = [*_cells(entries, race.patience), "" if share is None else f"{share:.1%}"]
-    return [DETECTORS[name].title, job, *cells], entries
+    return Result(
+        f"{name}-{SUFFIXES[job]}",
+        f"{DETECTORS[name].title}, {job}, {scene.size}² image with {scene.objects} objects",
+        entries[2],
+        rivals=[Rival(entries[0], entries[1])],
+        note="" if share is None else f"{share:.1%} in our ops",
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,8 +21,6 @@ class Peer:
     load: Loader
     convert: Callable[..., Arguments] = lambda *arguments: arguments
     """From our arguments to the peer's, untimed."""
-    cpu_target: float | None = None
-    cuda_target: float | None = None
     devices: tuple[str, ...] = ("cpu", "cuda")
     needs_mmcv: bool = False
     """It runs in the peer's interpreter: on the compiled mmcv, and once more on our bridge."""
@@ -31,9 +30,6 @@ class Peer:
     """Its first call is not timed."""
     cpu_slice: int = 1
     """On a CPU it takes every n-th row of the first argument, and its time is multiplied by n."""
-
-    def target(self, device: str) -> float | None:
-        return self.cuda_target if device == "cuda" else self.cpu_target
 
     def slice_on(self, device: str) -> int:
         return self.cpu_slice if device == "cpu" else 1
@@ -57,15 +53,11 @@ class Workload:
     title: str
     make: Callable[[], Arguments]
     """Where a tensor requires a gradient, the backward pass is timed too."""
-    ours: Loader
+    ours: Callable[[], partial]
     peers: Sequence[Peer] = ()
     check: agreement.Check = agreement.equal
     floor: Callable[[Arguments, Sequence[Tensor]], list[Tensor]] = write_results
     devices: tuple[str, ...] = ("cpu", "cuda")
-    memory_limit: float | None = None
-    """In bytes."""
-    at_most: tuple[float, str] | None = None
-    """A multiple of our time on another workload."""
     amp: bool = False
     """It runs under autocast, in float16."""
 

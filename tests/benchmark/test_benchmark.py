@@ -2,20 +2,25 @@
 
 import operator
 import os
+import shutil
 import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from mmrot_ops import ops
 from mmrot_ops.benchmark import agreement, command, contender, inputs, main, meters, report
-from mmrot_ops.benchmark.catalogue import WORKLOADS
+from mmrot_ops.benchmark.catalogue import WORKLOADS, from_sample
 from mmrot_ops.benchmark.interpreter import Interpreter
 from mmrot_ops.benchmark.race import Entry, Race, Result, Rival
 from mmrot_ops.benchmark.workload import Peer
+from mmrot_ops.ops.samples import SAMPLES
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -50,31 +55,65 @@ class Here:
 
 @pytest.fixture
 def run_here(tmp_path, monkeypatch):
-    """Time the named workloads, with changes to `iou-small`. Return the exit status and the page."""
+    """Time the named workloads, with changes to `iou-small`. Return the exit status and the rows."""
     monkeypatch.setattr(command, "Interpreter", Here)
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
 
     def run(*names, **changes):
         monkeypatch.setitem(WORKLOADS, "iou-small", replace(WORKLOADS["iou-small"], **changes))
         status = main(["--only", *names, "--rounds", "1", "--threads", "1", "--out", str(tmp_path)])
-        return status, (tmp_path / "speed.md").read_text()
+        return status, report.read(tmp_path / "speed.csv")
 
     return run
 
 
-def cells(text, name):
-    row = next(line for line in text.splitlines() if f"(`{name}`)" in line)
-    return dict(zip(report.heading("cpu"), (cell.strip() for cell in row.split("|")[1:-1]), strict=True))
+def cells(rows, name):
+    return next(row for row in rows if row["workload"] == name)
 
 
-def test_a_run_rewrites_its_section_alone_and_names_the_absent_peer(run_here, tmp_path):
-    page = tmp_path / "speed.md"
-    page.write_text("before\n<!-- begin cpu: written by the benchmark -->\nstale\n<!-- end cpu -->\nafter\n")
-    status, text = run_here("conv-small", "iou-small")
+def test_a_run_replaces_its_own_rows_and_section_alone_and_names_the_absent_peer(run_here, tmp_path):
+    page, docs = tmp_path / "speed.md", report.read(ROOT / "docs/speed.csv")
+    page.write_text(f"before\n{report.BEGIN}\nstale\n{report.END}\nafter\n")
+    shutil.copy(ROOT / "docs/speed.csv", tmp_path)
+    status, rows = run_here("iou-small")
+    text = page.read_text()
     assert status == 0
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
-    assert text.index("`conv-small`") < text.index("`iou-small`") and "| torchvision |" in text
-    assert "Left out: mmcv (no compiled mmcv" in text
+    assert [r for r in rows if r["workload"] != "iou-small"] == [
+        r for r in docs if r["workload"] != "iou-small"
+    ]
+    mmcv, torchvision = (row for row in rows if row["workload"] == "iou-small")
+    assert "mmcv is absent: no compiled mmcv" in mmcv["note"] and not mmcv["speed_up"]
+    assert float(torchvision["speed_up"]) > 0
+
+
+def test_the_published_tables_are_those_of_the_csv(tmp_path):
+    for name in ("docs/speed.csv", "docs/speed.md", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    assert main(["--rewrite", "--out", str(tmp_path), "--readme", str(tmp_path / "README.md")]) == 0
+    assert (tmp_path / "speed.md").read_bytes() == (ROOT / "docs/speed.md").read_bytes()
+    assert (tmp_path / "README.md").read_bytes() == (ROOT / "README.md").read_bytes()
+    assert {*report.ON_THE_PAGE, *report.IN_README} <= {
+        r["workload"] for r in report.read(tmp_path / "speed.csv")
+    }
+
+
+def test_a_csv_of_another_kind_is_left_alone(tmp_path, capsys):
+    (tmp_path / "speed.csv").write_text("car,mph\n")
+    with pytest.raises(SystemExit):
+        main(["--out", str(tmp_path)])
+    assert "does not have the benchmark's columns" in capsys.readouterr().err
+    assert (tmp_path / "speed.csv").read_text() == "car,mph\n"
+
+
+def test_an_ops_own_sample_makes_a_workload(run_here, monkeypatch):
+    sample = replace(SAMPLES["pyramid_roi_align"], large=dict(deformable=True))
+    monkeypatch.setitem(SAMPLES, "pyramid_roi_align", sample)
+    workload = from_sample(sample)
+    monkeypatch.setitem(WORKLOADS, workload.name, workload)
+    status, (row,) = run_here(workload.name)
+    assert status == 0 and row["peer"] == "plain torch" and float(row["speed_up"]) > 0
+    assert row["title"] == "pyramid_roi_align, deformable=True, forward and backward"
 
 
 def test_the_bridge_is_timed_in_each_precision_and_layout(run_here, monkeypatch):
@@ -87,12 +126,12 @@ def test_the_bridge_is_timed_in_each_precision_and_layout(run_here, monkeypatch)
         return pool(features, *arguments)
 
     monkeypatch.setattr(mmcv.ops, "roi_align_rotated", spy)
-    status, text = run_here("*roi-rotated-small")
+    status, rows = run_here("*roi-rotated-small")
     assert status == 0
     assert seen == {(torch.float32, True, False), (torch.float16, True, True), (torch.float32, False, False)}
     for prefix in ("", "amp-", "nhwc-"):
-        row = cells(text, f"{prefix}roi-rotated-small")
-        assert row["peer"] == "mmcv (absent)" and float(row["bridge, ms"]) > 0
+        row = cells(rows, f"{prefix}roi-rotated-small")
+        assert "mmcv is absent" in row["note"] and float(row["bridge_ms"]) > 0
 
 
 def test_results_are_compared_without_tf32_and_timed_as_torch_is_set(run_here, monkeypatch):
@@ -109,9 +148,9 @@ def test_results_are_compared_without_tf32_and_timed_as_torch_is_set(run_here, m
 
 def test_a_peer_that_disagrees_gets_no_ratio_and_fails_the_run(run_here):
     wrong = Peer("wrong", lambda: lambda *boxes: ops.box_iou_rotated(*boxes).T)
-    status, text = run_here("iou-small", peers=[wrong])
-    assert status == 1 and "Failed: wrong on `iou-small` (results disagree" in text
-    assert "disagrees" in cells(text, "iou-small")["peer, ms"] and "×**" not in text
+    status, (row,) = run_here("iou-small", peers=[wrong])
+    assert status == 1 and row["note"].startswith("wrong failed: results disagree")
+    assert row["peer_ms"] and not row["speed_up"]
 
 
 def refuse(*arguments):
@@ -119,17 +158,17 @@ def refuse(*arguments):
 
 
 def test_a_peers_error_costs_its_own_figure_alone(run_here):
-    status, text = run_here(
+    status, (old, new) = run_here(
         "iou-small", peers=[Peer("old", lambda: refuse), Peer("new", lambda: ops.box_iou_rotated)]
     )
-    assert status == 0 and "Failed: old on `iou-small` (ValueError('no such format'))" in text
-    assert cells(text, "iou-small")["peer, ms"] == "**failed**" and text.count("×**") == 1
+    assert status == 0 and old["note"] == "old failed: ValueError('no such format')"
+    assert not old["peer_ms"] and not old["speed_up"] and float(new["speed_up"]) > 0
 
 
 def test_our_own_error_fails_the_run_but_does_not_end_it(run_here):
-    status, text = run_here("iou-small", "giou-loss-small", ours=lambda: refuse)
-    assert status == 1 and cells(text, "iou-small")["ours, ms"] == "**failed**"
-    assert float(cells(text, "giou-loss-small")["ours, ms"]) > 0
+    status, rows = run_here("iou-small", "giou-loss-small", ours=lambda: refuse)
+    assert status == 1 and cells(rows, "iou-small")["note"].startswith("ours failed")
+    assert float(cells(rows, "giou-loss-small")["ours_ms"]) > 0
 
 
 def test_an_interrupted_run_leaves_its_rows(run_here, tmp_path):
@@ -138,7 +177,7 @@ def test_an_interrupted_run_leaves_its_rows(run_here, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         run_here("giou-loss-small", "iou-small", make=interrupt)
-    assert float(cells((tmp_path / "speed.md").read_text(), "giou-loss-small")["ours, ms"]) > 0
+    assert float(cells(report.read(tmp_path / "speed.csv"), "giou-loss-small")["ours_ms"]) > 0
 
 
 @pytest.mark.parametrize(
@@ -180,27 +219,34 @@ def test_nan_agrees_with_nothing():
         agreement.equal((), [torch.ones(3)], [torch.tensor([1, torch.nan, 1])])
 
 
-def test_ratios_and_verdicts(tmp_path):
-    def result(name, seconds, peer_seconds=None):
-        ours = Entry("ours", "ours", 1, seconds, extra_bytes=60_000_000)
-        rivals = [
-            Rival(peer, Entry("mmcv", peer.name, 1, peer_seconds), Entry("bridge", peer.name, 1, 0.02))
-            for peer in WORKLOADS[name].peers
-        ]
-        return Result(WORKLOADS[name], ours, ours, ours, 0, rivals)
+@pytest.mark.parametrize(
+    "rivals, expected",
+    [
+        (["slow", "quick", "yardstick", "wrong"], "| quick, 4,000 ms | **400×** | 200× |"),
+        (["sliced", "late"], "| sliced, ≈50,000 ms | **≈5,000×** | 12.5× |"),
+        (["late"], "| late, >60,000 ms | **>6,000×** | >3,000× |"),
+        (["yardstick", "wrong"], "|  |  |  |"),
+    ],
+)
+def test_the_summary_compares_with_the_fastest_peer_that_gives_our_results(rivals, expected):
+    def rival(name, seconds, failure=None, **options):
+        return Rival(
+            Entry("mmcv", name, 1, seconds, failure=failure), Entry("bridge", name, 1, 0.02), **options
+        )
 
-    results = [
-        result("nms-rotated-x10", 0.01, 4),
-        result("nms-rotated-x100", 0.12),
-        result("assigner", 1, 0.35),
+    field = [
+        rival("slow", 9),
+        rival("quick", 4),
+        rival("yardstick", 1, same_work=False),
+        rival("wrong", 2, agreement.Disagreement("no")),
+        rival("sliced", 0.25, step=200),
+        rival("late", None, TimeoutError("no answer")),
     ]
-    text = report.tables(results, "cpu")
-    assert "**400×** | 20.0 | **200×** | 500×: **missed**" in text
-    assert "12.0× `nms-rotated-x10`, at most 15×: met" in text
-    assert "(timed on 1/200) | ≈ 70,000 |  | **≈ 70.0×** | ≈ 4,000 | **17.5×** | 50×: met; " in text
-    assert "under 50 MB: **missed**" in text
-    assert report.chart(results, "cpu", "a machine", tmp_path / "chart.svg")
-    assert "400×" in (tmp_path / "chart.svg").read_text()
+    result = Result(
+        "op", "An op", Entry("ours", "ours", 1, 0.01), rivals=[r for r in field if r.entry.key in rivals]
+    )
+    text = report.summary(report.rows(result, "cpu", "a machine", patience=60), ["op"])
+    assert text.endswith(f"| An op | 10.0 ms {expected}\n\na machine.")
 
 
 def test_peak_memory_sees_a_block_that_was_freed():
@@ -233,8 +279,9 @@ def test_a_crash_is_a_failure_after_which_the_interpreter_starts_again():
 def test_whole_steps(tmp_path):
     small = ["--size", "128", "--objects", "5", "--rounds", "1", "--threads", "1"]
     assert main(["--steps", "--only", "s2anet", *small, "--out", str(tmp_path)]) == 0
-    rows = [
-        line.split(" | ") for line in (tmp_path / "speed.md").read_text().splitlines() if "S2A-Net" in line
+    rows = report.read(tmp_path / "speed.csv")
+    assert [(row["workload"], row["peer_ms"]) for row in rows] == [
+        ("s2anet-training", ""),
+        ("s2anet-prediction", ""),
     ]
-    assert [row[1:3] for row in rows] == [["training step", "absent"], ["prediction", "absent"]]
-    assert all(0 < float(row[-1].strip("% |")) < 100 for row in rows)
+    assert all(float(row["bridge_ms"]) > 0 and 0 < float(row["note"].partition("%")[0]) < 100 for row in rows)
