@@ -1,4 +1,4 @@
-// Boxes prepared once for meeting many others.
+// Polygons prepared once for meeting many others.
 #pragma once
 
 #include "geometry/bounds.h"

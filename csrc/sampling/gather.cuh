@@ -65,11 +65,11 @@ struct Corners {
       at[k] = image + (y.pixel[k / 2] * map.width + x.pixel[k % 2]) * map.pixel_stride();
   }
 
-  // Loads the four, and moves on by `stride` elements.
+  // Loads the four, and moves on by `stride` elements. In rising order, ptxas spills a register on sm_90.
   template <class Load>
   __device__ void take(Load (&taps)[4], int64_t stride) {
     UNROLL
-    for (int k = 0; k < 4; ++k) taps[k] = load_packet<Load>(at[k]), at[k] += stride;
+    for (int k = 3; k >= 0; --k) taps[k] = load_packet<Load>(at[k]), at[k] += stride;
   }
 };
 
