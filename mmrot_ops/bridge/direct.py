@@ -45,6 +45,14 @@ def roi_align_rotated(
 
 
 riroi_align_rotated = ops.riroi_align_rotated
+carafe = ops.carafe
+masked_conv2d = ops.masked_conv2d
+
+
+def carafe_naive(
+    features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
+) -> Tensor:
+    return ops.carafe(features, masks, kernel_size, group_size, scale_factor)
 
 
 def deform_roi_pool(

@@ -8,6 +8,7 @@ from .box_coders import decode_boxes as decode_boxes
 from .box_coders import encode_boxes as encode_boxes
 from .box_giou import box_giou as box_giou
 from .box_iou_rotated import box_iou_rotated as box_iou_rotated
+from .carafe import carafe as carafe
 from .chamfer_distance import chamfer_distance as chamfer_distance
 from .deform_conv import deform_conv2d as deform_conv2d
 from .deform_conv import modulated_deform_conv2d as modulated_deform_conv2d
@@ -17,7 +18,9 @@ from .diff_iou_rotated import diff_iou_rotated_2d as diff_iou_rotated_2d
 from .feature_align import rotated_feature_align as rotated_feature_align
 from .iou_losses import giou_loss as giou_loss
 from .iou_losses import rotated_iou_loss as rotated_iou_loss
+from .masked_conv import masked_conv2d as masked_conv2d
 from .max_iou_assign import max_iou_assign as max_iou_assign
+from .ms_deform_attn import ms_deform_attn as ms_deform_attn
 from .nms import nms as nms
 from .nms import nms_rotated as nms_rotated
 from .nms_match import nms_match as nms_match

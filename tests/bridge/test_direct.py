@@ -14,7 +14,8 @@ from tests.bridge.test_hostile import ROWS, through_mmcv, typical
 from tests.ops.table.sampling import convolving
 from tests.support.compare import assert_same, channels_last, evaluate, map_tensors
 
-DIRECT = [row for row in ROWS if row.name in FUNCTIONS]
+# mmcv's masked_conv2d has no gradients to compare. It is in test_masked_conv.py.
+DIRECT = [row for row in ROWS if row.name in FUNCTIONS and row.name != "masked_conv2d"]
 over_functions = pytest.mark.parametrize("row", DIRECT, ids=lambda row: row.name)
 
 

@@ -98,7 +98,13 @@ def test_strides_do_not_matter(row, case, device, layout):
     assert_same(evaluate(row.op, row, arguments, layout), evaluate(row.op, row, arguments), row.tolerance)
 
 
-@over_rows(lambda row: row.features and tree_leaves(row.arguments()[row.features[0]])[0].dim() == 4)
+def takes_maps(row):
+    """Attention's value has four axes too, but they are not an image's."""
+    first = row.features[0] if row.features else "value"
+    return first != "value" and tree_leaves(row.arguments()[first])[0].dim() == 4
+
+
+@over_rows(takes_maps)
 def test_output_keeps_the_memory_format(row, device):
     arguments = row.arguments(device=device)
     assert row.op(**arguments).is_contiguous()

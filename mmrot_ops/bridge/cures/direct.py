@@ -1,4 +1,4 @@
-"""Sends `mmcv.ops`' functions and layers straight to our ops. Its autograd classes still go by `_ext`."""
+"""Sends `mmcv.ops`' functions and layers straight to our ops, and not by way of `_ext`."""
 
 import functools
 import inspect
@@ -16,6 +16,9 @@ FUNCTIONS = {
     "rotated_feature_align": ("rotated_feature_align", None),
     "deform_conv2d": ("deform_conv", "DeformConv2dFunction"),
     "modulated_deform_conv2d": ("modulated_deform_conv", "ModulatedDeformConv2dFunction"),
+    "carafe": ("carafe", "CARAFEFunction"),
+    "carafe_naive": ("carafe", "CARAFENaiveFunction"),
+    "masked_conv2d": ("masked_conv", "MaskedConv2dFunction"),
     "sigmoid_focal_loss": ("focal_loss", "SigmoidFocalLossFunction"),
     "box_iou_rotated": ("box_iou_rotated", None),
     "box_iou_quadri": ("box_iou_quadri", None),
@@ -85,3 +88,33 @@ def _declare(name: str, module_name: str, autograd_class: str | None) -> None:
 
 for _name, _place in FUNCTIONS.items():
     _declare(_name, *_place)
+
+
+@cure(
+    "mmcv.ops.multi_scale_deform_attn",
+    "deformable attention has no CPU kernel, and on a GPU rounds its locations to half precision under AMP",
+    defines("MultiScaleDeformableAttnFunction", "multi_scale_deformable_attn_pytorch"),
+)
+def attend_directly(module: Any) -> None:
+    """This op has no function: layers call its autograd class on a GPU, and its torch form elsewhere."""
+    import torch
+
+    from ...ops.ms_deform_attn import level_starts, ms_deform_attn
+
+    autograd_class = module.MultiScaleDeformableAttnFunction
+    by_ext, by_torch = autograd_class.apply, module.multi_scale_deformable_attn_pytorch
+
+    def apply(*args: Any) -> Any:
+        return by_ext(*args) if torch.jit.is_tracing() else ms_deform_attn(*args[:5])
+
+    @functools.wraps(by_torch)
+    def by_kernel(
+        value: Any, value_spatial_shapes: Any, sampling_locations: Any, attention_weights: Any
+    ) -> Any:
+        if torch.jit.is_tracing() or not value.is_cpu:
+            return by_torch(value, value_spatial_shapes, sampling_locations, attention_weights)
+        shapes = torch.as_tensor(value_spatial_shapes, device=value.device)
+        return ms_deform_attn(value, shapes, level_starts(shapes), sampling_locations, attention_weights)
+
+    autograd_class.apply = staticmethod(apply)
+    module.multi_scale_deformable_attn_pytorch = by_kernel

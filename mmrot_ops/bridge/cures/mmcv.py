@@ -80,3 +80,10 @@ def suppress_by_label(module: Any) -> None:
         return by_offsets(boxes, scores, idxs, nms_cfg, class_agnostic)
 
     module.batched_nms = batched_nms
+
+
+@cure("mmcv.ops.sync_bn", "MMSyncBN needs kernels of its own", defines("SyncBatchNorm", "MODELS"))
+def use_torchs_sync_bn(module: Any) -> None:
+    from ..sync_bn import SyncBatchNorm
+
+    module.SyncBatchNorm = module.MODELS.register_module("MMSyncBN", force=True, module=SyncBatchNorm)
