@@ -39,6 +39,7 @@ from .sigmoid_focal_loss import sigmoid_focal_loss as sigmoid_focal_loss
 from .soft_nms import soft_nms as soft_nms
 from .topk_assign import atss_assign as atss_assign
 from .topk_assign import soft_label_assign as soft_label_assign
+from .training_targets import training_targets as training_targets
 
 if not TYPE_CHECKING:  # A type checker goes by the `as`.
     __all__ = sorted(samples.SAMPLES)

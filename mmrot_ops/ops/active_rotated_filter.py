@@ -29,12 +29,16 @@ def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     outputs, inputs, orientations, height, width = input.shape
     check_tensor("indices", indices, (orientations, height, width, "R"), like=input, dtypes=INDICES)
     size, rotations = orientations * height * width, indices.shape[3]
-    clamped = indices.clamp(1, size)
-    if indices.is_cpu and not torch.compiler.is_compiling() and not torch.equal(clamped, indices):
-        raise ValueError(f"indices must be between 1 and {size}, got {int(indices[clamped != indices][0])}")
+    if not indices.is_cpu or torch.compiler.is_compiling():
+        indices = indices.clamp(1, size)
     shape = (outputs, rotations, inputs, size)
-    destinations = (clamped.long() - 1).flatten(0, 2).T[:, None].expand(shape)
-    rotated = input.new_zeros(shape).scatter_(3, destinations, input.flatten(2)[:, None].expand(shape))
+    destinations = (indices.long() - 1).flatten(0, 2).T[:, None].expand(shape)
+    try:
+        rotated = input.new_zeros(shape).scatter_(3, destinations, input.flatten(2)[:, None].expand(shape))
+    except RuntimeError:  # The CPU's scatter checks its indices.
+        if len(wrong := indices[indices != indices.clamp(1, size)]):
+            raise ValueError(f"indices must be between 1 and {size}, got {int(wrong[0])}") from None
+        raise
     return rotated.view(outputs * rotations, inputs * orientations, height, width)
 
 

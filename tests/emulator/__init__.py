@@ -17,6 +17,8 @@ def build(ops=(), sanitize=False, csrc=libraries.CSRC, into=None):
     folders = [csrc / "ops" / name for name in ops] or sorted((csrc / "ops").iterdir())
     if any('"sampling/cuda.cuh"' in path.read_text() for folder in folders for path in folder.glob("*.cu")):
         folders.append(csrc / "sampling")
+    if "training_targets" in ops:
+        folders.append(csrc / "ops/max_iou_assign")
     for folder in folders:
         if not folder.is_dir():
             raise FileNotFoundError(f"{folder} is not a folder")

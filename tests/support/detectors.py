@@ -20,8 +20,8 @@ _COUNTS = dict(stacked_convs=1, num_classes=3, nms_pre=60, max_per_img=40)
 
 
 def heads_only(family, options=None):
-    """The config of a narrow model that takes feature maps for its images."""
-    cfg = Config.fromfile(FAMILIES[family])
+    """The config of a narrow model that takes feature maps for its images. `family` may be a path."""
+    cfg = Config.fromfile(FAMILIES.get(family, family))
     for node in nodes(cfg.model):
         node.update({key: value for key, value in (_SIZES | _COUNTS).items() if key in node})
     cfg.model.backbone = cfg.model.neck = dict(type=torch.nn.Identity)
@@ -42,10 +42,10 @@ def stock_and_fused(cfg):
     return [revert_sync_batchnorm(model).eval() for model in models]
 
 
-def feature_maps(model, height=128, width=160):
+def feature_maps(model, height=128, width=160, images=2):
     head = next(part for part in model.modules() if hasattr(part, "prior_generator"))
     sizes = [(-(-height // stride), -(-width // stride)) for stride, _ in head.prior_generator.strides]
-    return tuple(torch.randn(2, CHANNELS, *size) for size in sizes)
+    return tuple(torch.randn(images, CHANNELS, *size) for size in sizes)
 
 
 def samples(objects=0):

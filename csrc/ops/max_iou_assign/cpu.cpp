@@ -85,8 +85,9 @@ class Matcher {
   }
 
   void find_best(int64_t i, T* slot_best) {
-    const Box<T> own = prior(i);
-    T best = p_.ignored_count && is_hidden(own) ? -1 : 0;
+    const bool valid = p_.is_valid(i);
+    const Box<T> own = valid ? prior(i) : Box<T>{};
+    T best = !valid || (p_.ignored_count && is_hidden(own)) ? -1 : 0;
     int32_t nearest = 0;
     if (best == 0) {
       for_each_overlap(own, [&](int64_t leaf, unsigned lanes, V overlaps) {
@@ -114,14 +115,24 @@ class Matcher {
   std::mutex merging_;
 };
 
+template <template <class> class Box, class T>
+void solve(const MatchBatch<T>& batch, bool match_low_quality) {
+  for (int64_t image = 0; image < batch.images; ++image) {
+    Matcher<Box, T> matcher(batch.image(image));
+    matcher.find_bests();
+    if (match_low_quality) matcher.find_ties();
+  }
+}
+
 }  // namespace
 
-template <template <class> class Box, class T>
-void solve(Cpu, const Tensor&, BoxType<Box>, const MatchProblem<T>& problem, bool match_low_quality) {
-  Matcher<Box, T> matcher(problem);
-  matcher.find_bests();
-  if (match_low_quality) matcher.find_ties();
+template <class T>
+void match(Cpu, const Tensor&, const MatchBatch<T>& batch, bool match_low_quality) {
+  (batch.columns == 5 ? solve<RotatedBox, T> : solve<HorizontalBox, T>)(batch, match_low_quality);
 }
+
+template void match(Cpu, const Tensor&, const MatchBatch<float>&, bool);
+template void match(Cpu, const Tensor&, const MatchBatch<double>&, bool);
 
 STABLE_TORCH_LIBRARY_IMPL(mmrot_ops, CPU, m) { register_max_iou_assign<Cpu>(m); }
 

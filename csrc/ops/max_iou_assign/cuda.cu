@@ -43,17 +43,22 @@ __global__ void clear_boxes(MatchProblem<T> p) {
 // A thread holds a prior. Both passes are one kernel, so the same instructions give the same overlaps.
 // Unless it is told how many blocks to fit, ptxas spills registers to fit one more.
 template <template <class> class Box, class T>
-__global__ void __launch_bounds__(kThreads, 4) match(MatchProblem<T> p, const BoundedBox<Box, T>* boxes,
-                                                     const BoundedBox<Box, T>* ignored, bool finding_ties) {
+__global__ void __launch_bounds__(kThreads, 4)
+    match_priors(MatchBatch<T> batch, const BoundedBox<Box, T>* all_boxes,
+                 const BoundedBox<Box, T>* all_ignored, bool finding_ties) {
   __shared__ BoundedBox<Box, T> tile[kThreads];
-  for (int64_t task : block_tasks(ceil_div(p.prior_count, kThreads))) {
-    const int64_t i = task * kThreads + threadIdx.x;
+  const int64_t tiles = ceil_div(batch.all.prior_count, kThreads);
+  for (int64_t task : block_tasks(batch.images * tiles)) {
+    const int64_t image = task / tiles, i = task % tiles * kThreads + threadIdx.x;
+    const MatchProblem<T> p = batch.image(image);
+    const BoundedBox<Box, T>* boxes = all_boxes + batch.first_box(image);
+    const BoundedBox<Box, T>* ignored = all_ignored + batch.first_ignored(image);
     const bool active = i < p.prior_count && (!finding_ties || p.may_tie(p.prior_best[i]));
     if (!__syncthreads_or(active)) continue;
     BoundedBox<Box, T> own{Bounds<T>::none(), {}};
     if (active) own = BoundedBox<Box, T>::read(p.priors + i * Box<T>::kColumns);
 
-    bool hidden = false;
+    bool hidden = active && !p.is_valid(i);
     for_each_neighbour(ignored, finding_ties ? 0 : p.ignored_count, tile, own.bounds,
                        [&](int64_t, const Box<T>& region) { hidden = hidden || p.hides(region, own.box); });
     if (hidden) own.bounds = Bounds<T>::none();
@@ -79,17 +84,26 @@ __global__ void __launch_bounds__(kThreads, 4) match(MatchProblem<T> p, const Bo
   }
 }
 
+template <template <class> class Box, class T>
+void solve(const Tensor& input, const MatchBatch<T>& batch, bool match_low_quality) {
+  const MatchProblem<T>& p = batch.all;
+  const BoundedBoxLists<Box, T> bounded(input, {p.boxes, p.box_count}, {p.ignored, p.ignored_count});
+  const int64_t blocks = batch.images * ceil_div(p.prior_count, kThreads);
+  launch(clear_boxes<T>, input, ceil_div(p.box_count, kThreads), kThreads, p);
+  launch(match_priors<Box, T>, input, blocks, kThreads, batch, bounded.first, bounded.second, false);
+  if (match_low_quality)
+    launch(match_priors<Box, T>, input, blocks, kThreads, batch, bounded.first, bounded.second, true);
+}
+
 }  // namespace
 
-template <template <class> class Box, class T>
-void solve(Cuda, const Tensor& input, BoxType<Box>, const MatchProblem<T>& p, bool match_low_quality) {
-  const BoundedBoxLists<Box, T> bounded(input, {p.boxes, p.box_count}, {p.ignored, p.ignored_count});
-  const int64_t blocks = ceil_div(p.prior_count, kThreads);
-  launch(clear_boxes<T>, input, ceil_div(p.box_count, kThreads), kThreads, p);
-  launch(match<Box, T>, input, blocks, kThreads, p, bounded.first, bounded.second, false);
-  if (match_low_quality)
-    launch(match<Box, T>, input, blocks, kThreads, p, bounded.first, bounded.second, true);
+template <class T>
+void match(Cuda, const Tensor& input, const MatchBatch<T>& batch, bool match_low_quality) {
+  (batch.columns == 5 ? solve<RotatedBox, T> : solve<HorizontalBox, T>)(input, batch, match_low_quality);
 }
+
+template void match(Cuda, const Tensor&, const MatchBatch<float>&, bool);
+template void match(Cuda, const Tensor&, const MatchBatch<double>&, bool);
 
 STABLE_TORCH_LIBRARY_IMPL(mmrot_ops, CUDA, m) { register_max_iou_assign<Cuda>(m); }
 

@@ -62,6 +62,26 @@ CALCULATORS: dict[str, tuple[Convert, Convert]] = {
 }
 
 
+def _comparison(calculator: str, boxes: Tensor | BaseBoxes) -> tuple[Convert, Convert]:
+    rotated = calculator == "BboxOverlaps2D" and isinstance(boxes, BaseBoxes) and boxes.box_dim == 5
+    return CALCULATORS["RBboxOverlaps2D" if rotated else calculator]
+
+
+def comparison_of(assigner: Any, boxes: Tensor | BaseBoxes) -> tuple[Convert, Convert] | None:
+    """How an assigner sees these boxes and the priors, or None if it does more than `ops.max_iou_assign`."""
+    if type(assigner) not in (MaxIoUAssigner, FusedMaxIoUAssigner):
+        return None
+    calculator = assigner.iou_calculator
+    name, package = type(calculator).__name__, type(calculator).__module__.partition(".")[0]
+    if name not in CALCULATORS or package not in ("mmdet", "mmrotate"):
+        return None
+    comparison = _comparison(name, boxes)
+    differs = comparison is not CALCULATORS[name] or getattr(calculator, "dtype", None)
+    if getattr(assigner, "perm_repeat_gt_cfg", None) or (differs and type(assigner) is MaxIoUAssigner):
+        return None
+    return comparison
+
+
 @TASK_UTILS.register_module()
 class FusedMaxIoUAssigner(MaxIoUAssigner):
     """Takes the arguments of `MaxIoUAssigner` and gives its assignments, in memory linear in the boxes.
@@ -88,12 +108,10 @@ class FusedMaxIoUAssigner(MaxIoUAssigner):
         **kwargs: Any,
     ) -> AssignResult:
         """Assign each of `pred_instances.priors` to one of `gt_instances.bboxes`, or to none."""
-        priors, boxes, calculator = pred_instances.priors, gt_instances.bboxes, self._calculator
-        if calculator == "BboxOverlaps2D" and isinstance(boxes, BaseBoxes) and boxes.box_dim == 5:
-            calculator = "RBboxOverlaps2D"
+        priors, boxes = pred_instances.priors, gt_instances.bboxes
+        convert_truth, convert_priors = _comparison(self._calculator, boxes)
         if getattr(self, "perm_repeat_gt_cfg", None) is not None and len(priors):  # an option of mmdet 3.2
             boxes = max_iou_assigner.perm_repeat_bboxes(boxes, self.iou_calculator, self.perm_repeat_gt_cfg)
-        convert_truth, convert_priors = CALCULATORS[calculator]
         ignored = None
         if gt_instances_ignore is not None and self.ignore_iof_thr > 0:
             ignored = convert_truth(get_box_tensor(gt_instances_ignore.bboxes))

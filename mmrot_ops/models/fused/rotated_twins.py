@@ -15,6 +15,7 @@ from mmrotate.models.dense_heads import (
 
 from ...registry import MODELS
 from ..heads import AlignRefineHead
+from .anchor_training import AnchorTraining, RefineTraining, RPNTraining
 from .prediction import (
     AnglePrediction,
     DensePrediction,
@@ -25,12 +26,12 @@ from .prediction import (
 
 
 @MODELS.register_module()
-class FusedOrientedRPNHead(ProposalPrediction, OrientedRPNHead):
+class FusedOrientedRPNHead(RPNTraining, ProposalPrediction, OrientedRPNHead):
     """`OrientedRPNHead`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedRotatedRetinaHead(DensePrediction, RotatedRetinaHead):
+class FusedRotatedRetinaHead(AnchorTraining, DensePrediction, RotatedRetinaHead):
     """`RotatedRetinaHead`, a batch and all levels at a time."""
 
 
@@ -40,27 +41,27 @@ class FusedRotatedATSSHead(DensePrediction, RotatedATSSHead):
 
 
 @MODELS.register_module()
-class FusedS2AHead(FirstStagePrediction, S2AHead):
+class FusedS2AHead(AnchorTraining, FirstStagePrediction, S2AHead):
     """`S2AHead`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedR3Head(FirstStagePrediction, R3Head):
+class FusedR3Head(AnchorTraining, FirstStagePrediction, R3Head):
     """`R3Head`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedS2ARefineHead(RefinePrediction, S2ARefineHead):
+class FusedS2ARefineHead(RefineTraining, RefinePrediction, S2ARefineHead):
     """`S2ARefineHead`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedR3RefineHead(RefinePrediction, R3RefineHead):
+class FusedR3RefineHead(RefineTraining, RefinePrediction, R3RefineHead):
     """`R3RefineHead`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedAlignRefineHead(RefinePrediction, AlignRefineHead):
+class FusedAlignRefineHead(RefineTraining, RefinePrediction, AlignRefineHead):
     """`AlignRefineHead`, a batch and all levels at a time."""
 
 

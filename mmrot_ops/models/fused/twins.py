@@ -4,19 +4,21 @@ from mmdet.models.dense_heads import RetinaHead, RPNHead
 from mmdet.models.roi_heads import StandardRoIHead
 
 from ...registry import MODELS
+from .anchor_training import AnchorTraining, RPNTraining
 from .prediction import DensePrediction, ProposalPrediction, RoIPrediction
+from .roi_training import RoITraining
 
 
 @MODELS.register_module()
-class FusedRetinaHead(DensePrediction, RetinaHead):
+class FusedRetinaHead(AnchorTraining, DensePrediction, RetinaHead):
     """`RetinaHead`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedRPNHead(ProposalPrediction, RPNHead):
+class FusedRPNHead(RPNTraining, ProposalPrediction, RPNHead):
     """`RPNHead`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedStandardRoIHead(RoIPrediction, StandardRoIHead):
+class FusedStandardRoIHead(RoITraining, RoIPrediction, StandardRoIHead):
     """`StandardRoIHead`, a batch at a time."""
