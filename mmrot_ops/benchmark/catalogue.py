@@ -45,6 +45,7 @@ def rotated_overlaps() -> Iterator[Workload]:
 
     mmcv = peers.mmcv("box_iou_rotated")
     vision = peers.torchvision("box_iou", dict(fmt="cxcywhr"), convert=peers.to_degrees)
+    usual = [mmcv, vision, peers.powerboxes(peers.powerboxes_iou)]
     tenfold = [replace(mmcv, cpu_slice=25), replace(vision, cpu_slice=10)]
 
     def to_anchors(count: int) -> Callable[[], Arguments]:
@@ -53,9 +54,9 @@ def rotated_overlaps() -> Iterator[Workload]:
     def piled(count: int, others: int) -> Callable[[], Arguments]:
         return lambda: (inputs.pile(count), inputs.pile(others))
 
-    yield row("iou-anchors", "100 boxes × 21,824 anchors", to_anchors(100), [mmcv, vision])
+    yield row("iou-anchors", "100 boxes × 21,824 anchors", to_anchors(100), usual)
     yield row("iou-anchors-x10", "1,000 boxes × 21,824 anchors", to_anchors(1000), tenfold)
-    yield row("iou-pile", "1,000 × 1,000, all overlapping", piled(1000, 1000), [mmcv, vision])
+    yield row("iou-pile", "1,000 × 1,000, all overlapping", piled(1000, 1000), usual)
     yield row("iou-pile-x10", "10,000 × 1,000, all overlapping", piled(10_000, 1000), tenfold)
     yield row("iou-small", "10 × 10", piled(10, 10), [mmcv, vision])
 
@@ -74,9 +75,9 @@ def suppression() -> Iterator[Workload]:
             sort_scores,
         )
 
-    mmcv = partial(peers.mmcv, "nms_rotated")
-    yield row("nms-rotated", 2000, mmcv())
-    yield row("nms-rotated-x10", 20_000, mmcv())
+    mmcv, tree = partial(peers.mmcv, "nms_rotated"), peers.powerboxes(peers.powerboxes_nms)
+    yield row("nms-rotated", 2000, mmcv(), tree)
+    yield row("nms-rotated-x10", 20_000, mmcv(), tree)
     yield row("nms-rotated-x100", 200_000)
     yield row("nms-rotated-small", 10, mmcv())
     for name, kind, layout in [
@@ -164,6 +165,14 @@ def pooling() -> Iterator[Workload]:
     yield rotated_row("forward-x10", "10,240 RoIs, forward", rotated(10_240, backward=False))
     yield rotated_row("backward-x10", f"10,240 RoIs, {BOTH_WAYS}", rotated(10_240), **GPU_ONLY)
     yield rotated_row("small", "8 RoIs on a 32² map, forward", rotated(8, backward=False, side=32))
+
+    def masks() -> Arguments:
+        rois = inputs.rois(64, batch=64, rotated=False, largest=400)
+        return inputs.features(64, 1, 1024, 1024).sign(), rois, 28, 1.0, 0, "avg", True
+
+    yield Workload(
+        "roi-masks", "RoIAlign of 64 masks, forward", masks, ours("roi_align"), [peers.mmcv("roi_align")]
+    )
 
     def deformed(count: int, rotated: bool = False) -> Arguments:
         features, rois, *tail = pooled(count, rotated=rotated)()
@@ -314,6 +323,13 @@ def convolutions() -> Iterator[Workload]:
             ours("oriented_align_conv"),
             [Peer("mmrotate on mmcv", peers.mmrotate_align_conv, needs_mmcv=True, **where), plain(2)],
         )
+    yield Workload(
+        "conv-forward",
+        "deformable 3×3 convolution, 1×256×128×128, forward",
+        lambda: tree_map_only(Tensor, Tensor.detach, deformable(1)),
+        ours("deform_conv2d"),
+        [mmcv, vision, Peer("OpenVINO", peers.openvino_deform_conv, compiles=True, **CPU_ONLY)],
+    )
     title = f"deformable 3×3 convolution, 1×16×8×8, {BOTH_WAYS}"
     yield Workload("conv-small", title, partial(deformable, 1, 8, 16), ours("deform_conv2d"), [mmcv, vision])
 
@@ -423,6 +439,9 @@ def polygons() -> Iterator[Workload]:
     def points(count: int) -> Arguments:
         return inputs.anchors()[:, :2].contiguous(), quadrilaterals(count)
 
+    def outlines(count: int) -> Arguments:
+        return sampled("chamfer_distance", count)
+
     ties = agreement.all_but(1e-3)
     for suffix, scale in [("", 1), ("-x10", 10)]:
         count = 100 * scale
@@ -449,7 +468,7 @@ def polygons() -> Iterator[Workload]:
             (
                 "chamfer_distance",
                 "chamfer distance, {:,} pairs of 40 points, " + BOTH_WAYS,
-                partial(sampled, "chamfer_distance"),
+                outlines,
                 2000,
                 ties,
             ),

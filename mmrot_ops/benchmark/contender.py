@@ -91,6 +91,7 @@ def enter_peer(
 ) -> Trial:
     workload, (arguments, upstream) = WORKLOADS[name], given
     peer = workload.peers[index]
+    torch.set_num_threads(threads)  # A peer with threads of its own takes their number from here.
     if peer.needs_mmcv:
         peers.choose_kernels(bridged)
     given = peer.convert(*arguments), upstream

@@ -1,9 +1,10 @@
 """Loaders of what we are timed against. Each raises ImportError, with the reason, where it is absent."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.machinery import ExtensionFileLoader
 from importlib.util import find_spec
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .. import bridge, reference
-from .workload import Peer
+from .workload import Loader, Peer
 
 
 def choose_kernels(bridged: bool) -> None:
@@ -56,6 +57,57 @@ def plain_torch(op: str, **options: Any) -> Peer:
 def to_degrees(*boxes: Tensor) -> tuple[Tensor, ...]:
     """torchvision's angles turn the other way."""
     return tuple(torch.cat([b[:, :4], -b[:, 4:].rad2deg()], dim=1) for b in boxes)
+
+
+def powerboxes(load: Loader) -> Peer:
+    def in_degrees(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        value = value.double()
+        return torch.cat([value[:, :4], value[:, 4:].rad2deg()], dim=1) if value.dim() == 2 else value
+
+    return Peer("powerboxes", load, lambda *arguments: tuple(map(in_degrees, arguments)), devices=("cpu",))
+
+
+def powerboxes_iou() -> Callable[..., Tensor]:
+    os.environ["RAYON_NUM_THREADS"] = str(torch.get_num_threads())
+    from powerboxes import parallel_rotated_iou_distance as distance
+
+    return lambda boxes1, boxes2: torch.from_numpy(distance(boxes1.numpy(), boxes2.numpy())).neg_().add_(1)
+
+
+def powerboxes_nms() -> Callable[..., tuple[Tensor, Tensor]]:
+    from powerboxes import rtree_rotated_nms
+
+    def with_detections(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+        kept = torch.from_numpy(rtree_rotated_nms(boxes.numpy(), scores.numpy(), threshold, 0)).long()
+        return torch.cat([boxes[kept, :4], boxes[kept, 4:].deg2rad(), scores[kept, None]], dim=1), kept
+
+    return with_detections
+
+
+def openvino_deform_conv() -> Callable[..., Tensor]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or its import may call home
+    import openvino
+    from openvino import opset8
+
+    @cache
+    def compiled(features: Tensor, offset: Tensor, weight: Tensor, stride: int, padding: int) -> Any:
+        maps = [opset8.parameter(list(tensor.shape), openvino.Type.f32) for tensor in (features, offset)]
+        steps = [stride] * 2, [padding] * 2, [padding] * 2, [1, 1]
+        output = opset8.deformable_convolution(
+            *maps, opset8.constant(weight.numpy()), *steps, bilinear_interpolation_pad=True
+        )
+        settings = dict(INFERENCE_NUM_THREADS=torch.get_num_threads(), INFERENCE_PRECISION_HINT="f32")
+        return openvino.Core().compile_model(openvino.Model([output], maps), "CPU", settings)
+
+    def convolve(features: Tensor, offset: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
+        model = compiled(features, offset, weight, stride, padding)
+        return torch.from_numpy(
+            model([features.numpy(), offset.numpy()], share_inputs=True, share_outputs=True)[0]
+        )
+
+    return convolve
 
 
 def torchvision_nms() -> Callable[..., tuple[Tensor, Tensor]]:

@@ -66,7 +66,7 @@ def _number(value: float | None, mark: str = "") -> str:
 
 
 def _milliseconds(entry: Entry | None, step: int = 1) -> str:
-    return _number(entry and entry.seconds and 1000 * entry.seconds * step, "≈" * (step > 1))
+    return _number(1000 * entry.seconds * step, "≈" * (step > 1)) if entry and entry.seconds else ""
 
 
 def _megabytes(entry: Entry) -> str:
@@ -85,7 +85,7 @@ def _remarks(entry: Entry | None) -> list[str]:
 def _against(ours: Entry, rival: Rival, patience: float) -> Row:
     """A peer that was given up on gives a bound."""
     late, step = isinstance(rival.entry.failure, TimeoutError), rival.step
-    theirs, bridge = patience if late else rival.entry.counted, rival.bridge and rival.bridge.counted
+    theirs, bridge = patience if late else rival.entry.counted, rival.bridge.counted if rival.bridge else None
     mark = ">" if late else "≈" * (step > 1)
     return dict(
         peer=rival.entry.key,

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from mmdet.structures.bbox import get_box_tensor
@@ -50,7 +50,11 @@ class FeatureRefineModule(_PyramidAlignment):
     MARKER = "trained_with_box_order_xy"
 
     def __init__(
-        self, feat_channels: int, strides: Sequence[int], points: int = 1, box_order: str = "xy"
+        self,
+        feat_channels: int,
+        strides: Sequence[int],
+        points: int = 1,
+        box_order: Literal["xy", "yx"] = "xy",
     ) -> None:
         super().__init__(feat_channels, strides)
         self.box_order = box_order
