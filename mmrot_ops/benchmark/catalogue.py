@@ -417,6 +417,15 @@ def assignment() -> Iterator[Workload]:
             rivals,
             agreement.assignments,
         )
+    for op, title, load in [
+        ("soft_label_assign", "RTMDet's assigner, 500 boxes × 21,504 priors", peers.mmdet_soft_labels),
+        ("atss_assign", "ATSS assigner, 500 boxes × 21,824 anchors", peers.mmrotate_atss),
+    ]:
+        rivals = [replace(stock, load=load)]
+        # Rounding decides between two close costs, and at a threshold.
+        yield Workload(
+            op.replace("_", "-"), title, partial(sampled, op), ours(op), rivals, agreement.all_but(1e-3)
+        )
 
 
 def polygons() -> Iterator[Workload]:

@@ -166,6 +166,49 @@ def mmrotate_assigner() -> Callable[..., tuple[Tensor, Tensor]]:
     return assign
 
 
+def mmdet_soft_labels() -> Callable[..., tuple[Tensor, Tensor]]:
+    admit_mmrotate()
+    from mmdet.models.task_modules import DynamicSoftLabelAssigner
+    from mmengine.structures import InstanceData
+    from mmrotate.models.task_modules import RBboxOverlaps2D
+    from mmrotate.structures import RotatedBoxes
+
+    assigner = DynamicSoftLabelAssigner(iou_calculator=dict(type=RBboxOverlaps2D))
+
+    def assign(
+        logits: Tensor, predictions: Tensor, priors: Tensor, boxes: Tensor, labels: Tensor, *defaults: Any
+    ) -> tuple[Tensor, Tensor]:
+        predicted = InstanceData(scores=logits[0], bboxes=predictions[0], priors=priors)
+        return _batch_of_one(
+            assigner.assign(predicted, InstanceData(bboxes=RotatedBoxes(boxes), labels=labels))
+        )
+
+    return assign
+
+
+def mmrotate_atss() -> Callable[..., tuple[Tensor, Tensor]]:
+    admit_mmrotate()
+    from mmengine.structures import InstanceData
+    from mmrotate.models.task_modules import RBboxOverlaps2D, RotatedATSSAssigner
+    from mmrotate.structures import RotatedBoxes
+
+    assigner = RotatedATSSAssigner(9, iou_calculator=dict(type=RBboxOverlaps2D))
+
+    def assign(
+        priors: Tensor, level_sizes: list[int], boxes: Tensor, *defaults: Any
+    ) -> tuple[Tensor, Tensor]:
+        objects = InstanceData(
+            bboxes=RotatedBoxes(boxes), labels=boxes.new_zeros(len(boxes), dtype=torch.long)
+        )
+        return _batch_of_one(assigner.assign(InstanceData(priors=RotatedBoxes(priors)), level_sizes, objects))
+
+    return assign
+
+
+def _batch_of_one(result: Any) -> tuple[Tensor, Tensor]:
+    return result.gt_inds[None], result.max_overlaps.clamp(min=0)[None]
+
+
 def mmdet_giou_loss() -> Callable[..., Tensor]:
     from mmdet.models.losses import GIoULoss
 

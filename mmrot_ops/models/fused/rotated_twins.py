@@ -23,6 +23,7 @@ from .prediction import (
     ProposalPrediction,
     RefinePrediction,
 )
+from .rtmdet_training import RTMDetTraining
 
 
 @MODELS.register_module()
@@ -66,12 +67,12 @@ class FusedAlignRefineHead(RefineTraining, RefinePrediction, AlignRefineHead):
 
 
 @MODELS.register_module()
-class FusedRotatedRTMDetHead(AnglePrediction, RotatedRTMDetHead):
+class FusedRotatedRTMDetHead(RTMDetTraining, AnglePrediction, RotatedRTMDetHead):
     """`RotatedRTMDetHead`, a batch and all levels at a time."""
 
 
 @MODELS.register_module()
-class FusedRotatedRTMDetSepBNHead(AnglePrediction, RotatedRTMDetSepBNHead):
+class FusedRotatedRTMDetSepBNHead(RTMDetTraining, AnglePrediction, RotatedRTMDetSepBNHead):
     """`RotatedRTMDetSepBNHead`, a batch and all levels at a time."""
 
 
