@@ -29,7 +29,7 @@ def soft_label_assign(
     soft_center_radius: float = 3.0,
     iou_weight: float = 3.0,
 ) -> tuple[Tensor, Tensor]:
-    assigned, overlaps = _unassigned(priors, len(counts))
+    assigned, overlaps = _unassigned("soft_label_assign", priors, len(counts))
     logits, predictions, priors, boxes = (t.detach() for t in (logits, predictions, priors, boxes))
     points, strides = priors[:, :2], priors[:, 2]
     usable = priors.isfinite().all(1) & (strides > 0)
@@ -62,7 +62,7 @@ def atss_assign(
     valid: Tensor | None = None,
     topk: int = 9,
 ) -> tuple[Tensor, Tensor]:
-    assigned, overlaps = _unassigned(priors, len(counts))
+    assigned, overlaps = _unassigned("atss_assign", priors, len(counts))
     priors = _widened(priors.detach())
     for image, objects in enumerate(_widened(boxes.detach()).split(list(counts))):
         if len(objects) == 0 or len(priors) == 0:
@@ -83,9 +83,9 @@ def atss_assign(
     return assigned, overlaps
 
 
-def _unassigned(priors: Tensor, images: int) -> tuple[Tensor, Tensor]:
+def _unassigned(op: str, priors: Tensor, images: int) -> tuple[Tensor, Tensor]:
     if is_traced(priors):
-        raise NotImplementedError("the assigners serve training alone, and have no ONNX form")
+        raise NotImplementedError(f"{op} serves training alone, and has no ONNX form")
     return priors.new_zeros(images, len(priors), dtype=torch.int64), priors.new_zeros(images, len(priors))
 
 
