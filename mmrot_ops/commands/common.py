@@ -57,8 +57,28 @@ def add_merge_classes(parser: argparse.ArgumentParser) -> None:
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--data", type=Path, metavar="DIR", help="holds {train,val}/images/ and {train,val}/labelTxt/"
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="images with DOTA, YOLO-OBB, COCO, LabelMe or roLabelImg labels",
     )
+
+
+def add_label_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--classes", metavar="A,B", help="leave out the objects of all other classes")
+    add("--skip-bad-labels", action="store_true", help="go on without the labels that cannot be used")
+    add("--no-holdout", action="store_true", help="of a folder with no val split, use all and hold out none")
+
+
+def pop_label_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Take the arguments of `add_label_options` out, as changes to the config."""
+    options = {
+        "classes": arguments.pop("classes"),
+        "skip_bad": arguments.pop("skip_bad_labels") or None,
+        "holdout": False if arguments.pop("no_holdout") else None,
+    }
+    return {f"label_options.{key}": value for key, value in options.items() if value is not None}
 
 
 def add_launcher(parser: argparse.ArgumentParser) -> None:

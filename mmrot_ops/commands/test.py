@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     common.add_model(parser)
     common.add_data(parser)
+    common.add_label_options(parser)
     common.add_merge_classes(parser)
     common.add_launcher(parser)
     add("--split", help="the subfolder of DIR to score (default: val)")
@@ -39,5 +40,6 @@ def run(cfg_options: list[str], **arguments: Any) -> int:
     common.require_openmmlab()
     from ..engine.test import test
 
-    test(cfg_options=common.parse_options(cfg_options), **arguments)
+    options = common.parse_options(cfg_options) | common.pop_label_options(arguments)
+    test(cfg_options=options, **arguments)
     return 0

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", help=common.CONFIG_HELP)
     common.add_data(parser)
+    common.add_label_options(parser)
     common.add_bands(parser)
     common.add_launcher(parser)
     add(
@@ -33,5 +34,6 @@ def run(cfg_options: list[str], bands: str | None, **arguments: Any) -> int:
     from ..engine.train import train
 
     options = common.parse_options(cfg_options) | ({} if bands is None else {"bands": bands})
+    options |= common.pop_label_options(arguments)
     train(cfg_options=options, **arguments)
     return 0

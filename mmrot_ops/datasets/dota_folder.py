@@ -1,8 +1,9 @@
-"""A dataset of images and DOTA-format labels in a folder."""
+"""A dataset of images and their labels in a folder."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from ..registry import DATASETS
 from .folder import Scene, Split, all_classes
 from .images import open_image, parse_bands
 from .labels import Label
+from .selection import select, skipped_note
 from .tiling import Tiling, cut_objects, objects_by_window
 
 
 @DATASETS.register_module()
 class DOTAFolderDataset(BaseDataset):
-    """The images of `data_root/images`, with the labels of `data_root/labelTxt`.
+    """One split of a data folder, with labels in any format that is known, as `DOTADataset` gives them.
 
     Every label is checked and every image decoded when the dataset is built. Its classes are those of
     `metainfo`, or else the sorted names in the labels of all the splits beside `data_root`.
@@ -32,6 +34,9 @@ class DOTAFolderDataset(BaseDataset):
         tiling: The arguments of `Tiling`. With them, an item is a tile with its objects in the tile's
             pixels, and the pipeline starts with `LoadTile`. Without, an item is a whole image.
         bands: Those that `LoadTile` reads as red, green and blue, or one as grey. They count from 1.
+        part: "train" or "val", to take that part of a folder that has no splits.
+        only_classes: Objects of any other class are left out.
+        skip_bad_labels: Whether to go on without the labels that cannot be used.
         **kwargs: Those of `BaseDataset`.
     """
 
@@ -41,11 +46,18 @@ class DOTAFolderDataset(BaseDataset):
         diff_thr: int = 100,
         tiling: Mapping[str, Any] | None = None,
         bands: Sequence[int] | None = None,
+        part: str | None = None,
+        only_classes: Sequence[str] | None = None,
+        skip_bad_labels: bool = False,
         **kwargs: Any,
     ) -> None:
+        self.part, self.skip_bad_labels = part, skip_bad_labels
+        self.only_classes = None if only_classes is None else class_names(only_classes)
         self.diff_thr, self.bands = diff_thr, parse_bands(bands)
         self.tiling = None if tiling is None else Tiling(**tiling)
         metainfo = dict(kwargs.pop("metainfo", None) or {})
+        if self.only_classes and not metainfo.get("classes"):
+            metainfo["classes"] = sorted(self.only_classes)
         # With its classes given, a lazy dataset needs no folder: mmdet's `init_detector` builds one.
         self._split = None if metainfo.get("classes") else Split.read(data_root)
         classes = class_names(metainfo["classes"] if self._split is None else all_classes(self._split))
@@ -63,18 +75,23 @@ class DOTAFolderDataset(BaseDataset):
                 raise InputError("With `bands`, the pipeline must load with mmrot_ops.LoadTile")
 
     def load_data_list(self) -> list[dict]:
-        split = self._split or Split.read(self.data_root)
+        whole = self._split or Split.read(self.data_root)
+        split = select(whole, self.part, self.only_classes, self.skip_bad_labels)
         self._split = None  # Workers would each copy its many small objects.
         split.check(*split.unknown_classes(self._class_numbers, "is not one of the model's classes"))
+        if not split.scenes:
+            raise InputError(f"{split.root}: no image with usable labels is left")
         # Scoring promises to hold one scene at a time.
         with ThreadPoolExecutor(1 if self.test_mode else 4) as pool:
             sizes, problems = zip(*pool.map(self._measure, split.scenes), strict=True)
         split.check(*(problem for of_scene in problems for problem in of_scene))
+        self._drop_strays(split, sizes)
+        self.image_sizes = {scene.image: size for scene, size in zip(split.scenes, sizes, strict=True)}
         if split.skipped:
-            print_log(
-                f"Skipped {len(split.skipped)} files of other types, such as {split.skipped[0]}",
-                "current",
+            split.notes.append(
+                f"Skipped {len(split.skipped)} files of other types, such as {split.skipped[0]}"
             )
+        print_log("\n  ".join(split.report()), "current")
         return [
             item
             for scene, size in zip(split.scenes, sizes, strict=True)
@@ -87,7 +104,19 @@ class DOTAFolderDataset(BaseDataset):
             image.check()
         except InputError as error:
             return (0, 0), [str(error)]
-        return (image.height, image.width), scene.strays(image.height, image.width)
+        return (image.height, image.width), scene.misfits(image.height, image.width)
+
+    def _drop_strays(self, split: Split, sizes: Sequence[tuple[int, int]]) -> None:
+        strays = [scene.strays(*size) for scene, size in zip(split.scenes, sizes, strict=True)]
+        if not (messages := [message for of_scene in strays for message in of_scene.values()]):
+            return
+        if not self.skip_bad_labels:
+            split.check(bad_labels=messages)
+        split.notes.append(skipped_note(messages))
+        split.scenes = [
+            replace(scene, labels=[label for i, label in enumerate(scene.labels) if i not in outside])
+            for scene, outside in zip(split.scenes, strays, strict=True)
+        ]
 
     def _items(self, scene: Scene, height: int, width: int) -> list[dict]:
         image = dict(

@@ -22,11 +22,6 @@ def resize_side(cfg: Config) -> int | None:
     return next((int(np.max(s["scale"])) for s in steps if type_of(s) == "Resize" and s.get("scale")), None)
 
 
-def complete_tiling(cfg: Config, labels: Sequence[Label] | None) -> dict[str, Any] | None:
-    """The config's top-level `tiling` in full. A stock config's tile is what its `Resize` would make."""
-    return fill_tiling(cfg.get("tiling", {}), resize_side(cfg), labels)
-
-
 def fill_tiling(given: Any, side: int | None, labels: Sequence[Label] | None) -> dict[str, Any] | None:
     """Fill in what a `tiling` leaves out. The labels of training decide an "auto" scale."""
     if given is None:

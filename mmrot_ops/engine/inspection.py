@@ -1,35 +1,59 @@
 """`mmrot-ops inspect`."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from mmengine.config import Config
 from terminaltables import AsciiTable
 
-from ..datasets.folder import Scene, Split, split_folders
+from .. import config_files
+from ..datasets.folder import SKIP_ADVICE, Scene, Split, labels_read_once
 from ..datasets.geometry import boxes_of
-from ..datasets.images import Bands, Raster, open_image, write_image
+from ..datasets.images import Bands, Raster, open_image, parse_bands, write_image
+from ..datasets.layout import usual_splits
+from ..datasets.selection import LabelOptions, locate, select
 from ..errors import InputError
 from ..inference.detections import Detections
 from ..inference.drawing import contact_sheet, draw
+from .misfits import misfits
+from .plan import plan_training
 
 _SAMPLES_PER_SPLIT = 8
 _SAMPLE_SIDE, _SHOWN_SIDE = 1024, 400
 
 
-def inspect(data: Path, out: Path, bands: Bands | None = None) -> list[str]:
-    """Describe a data folder, draw a sheet of samples to `out`, and return every problem."""
+@labels_read_once()
+def inspect(
+    data: Path,
+    out: Path,
+    bands: Bands | None = None,
+    config: str | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> list[str]:
+    """Describe a data folder, draw a sheet of samples to `out`, and return every problem.
+
+    With a config, also say what will go wrong in training with it.
+    """
     if out.suffix.lower() not in (".png", ".jpg"):
         raise InputError(f"{out}: the sheet's name must end in .png or .jpg")
-    splits = {root.name: Split.read(root) for root in split_folders(data)}
+    cfg = Config() if config is None else config_files.load(config)
+    cfg.merge_from_dict(dict(cfg_options or {}))
+    if config is None and cfg.keys() - {"label_options"}:
+        raise InputError("`--cfg-options` needs `--config`")
+    bands, options = bands or parse_bands(cfg.get("bands")), LabelOptions.of(cfg.get("label_options"))
+    splits = _splits(data, options)
     classes = sorted({name for split in splits.values() for name in split.classes})
     train = splits["train"]
     problems: list[str] = []
     pictures = []
     in_train: dict[bytes, Path] = {}
+    train_sizes: dict[Path, tuple[int, int]] = {}
 
     for name, split in splits.items():
-        problems += split.problems
+        problems += split.problems + split.bad_labels
         if split is not train and train.scenes:
             problems += split.unknown_classes(train.classes, "is not among the classes of training")
         sampled = set(np.linspace(0, len(split.scenes) - 1, _SAMPLES_PER_SPLIT).astype(int).tolist())
@@ -42,8 +66,11 @@ def inspect(data: Path, out: Path, bands: Bands | None = None) -> list[str]:
                 problems.append(str(error))
                 continue
             sizes.append((image.width, image.height))
-            problems += scene.strays(image.height, image.width)
+            problems += scene.misfits(image.height, image.width)
+            strays = scene.strays(image.height, image.width).values()
+            (split.notes if options.skip_bad else problems).extend(strays)
             if split is train:
+                train_sizes[scene.image] = image.height, image.width
                 in_train[digest] = scene.image
             elif digest in in_train and name != "trainval":
                 problems.append(
@@ -60,8 +87,31 @@ def inspect(data: Path, out: Path, bands: Bands | None = None) -> list[str]:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_image(out, contact_sheet(pictures))
         print(f"Samples: {out}")
+    problems = list(dict.fromkeys(problems))
+    if config is not None and not problems:
+        plan = plan_training(cfg, data, Path("work_dirs"))
+        warnings = misfits(plan.cfg, train.scenes, train_sizes)
+        print(f"\nTiling of {config}: {plan.cfg.get('tiling')}")
+        print("\n  ".join([f"Warnings: {len(warnings) or 'none'}", *warnings]))
     print("\n  ".join([f"\nProblems: {len(problems) or 'none'}", *problems]))
+    if any(split.bad_labels for split in splits.values()):
+        print(SKIP_ADVICE)
     return problems
+
+
+def _splits(data: Path, options: LabelOptions) -> dict[str, Split]:
+    """Those of training and validation, and any other that has labels."""
+    places = {name: locate(data, name, options.holdout) for name in ("train", "val")}
+    if places["val"] == places["train"]:
+        del places["val"]
+    taken = [root for root, _ in places.values()]
+    for root in (data.absolute() / name for name in usual_splits(data)):
+        if root not in taken and Split.read(root).source:
+            places[root.name] = root, None
+    return {
+        name: select(Split.read(root), part, options.classes, options.skip_bad)
+        for name, (root, part) in places.items()
+    }
 
 
 def _describe(name: str, split: Split, sizes: list[tuple[int, int]]) -> str:
@@ -72,7 +122,8 @@ def _describe(name: str, split: Split, sizes: list[tuple[int, int]]) -> str:
         text += f" of {' to '.join(f'{width}×{height}' for width, height in extremes)}"
     text += f", {sum(not scene.labels for scene in split.scenes)} of them background"
     text += f"; {len(labels)} objects, {sum(label.difficulty > 0 for label in labels)} of them difficult"
-    return text + "".join(f"\n  skipped, as neither image nor label: {path}" for path in split.skipped)
+    skipped = [f"skipped, as neither image nor label: {path}" for path in split.skipped]
+    return "\n  ".join([text, *split.report(), *skipped])
 
 
 def _class_table(splits: dict[str, Split], classes: list[str]) -> str:

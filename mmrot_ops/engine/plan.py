@@ -16,10 +16,12 @@ from mmengine.config import Config, ConfigDict
 from mmengine.registry import DATASETS
 
 from ..checkpoints import set_class_count
-from ..config_files import STAGES, datasets_of, nodes, type_of
-from ..datasets.folder import LAYOUT, Split, all_classes
+from ..config_files import STAGES, class_names, datasets_of, nodes, type_of
+from ..datasets.folder import Scene, Split, all_classes
 from ..datasets.generated import generate_folder
 from ..datasets.images import parse_bands
+from ..datasets.layout import DOTA, LAYOUT, usual_splits
+from ..datasets.selection import LabelOptions, locate, select
 from ..errors import InputError
 from . import pipelines, scoring
 from .changes import list_changes
@@ -40,10 +42,12 @@ class Plan:
     cfg: Config
     splits: tuple[Split, ...]
     changes: tuple[str, ...]
+    training: tuple[Scene, ...]
 
     @classmethod
-    def of(cls, given: Config, cfg: Config, splits: Sequence[Split]) -> "Plan":
-        return cls(cfg, tuple(splits), tuple(list_changes(given.to_dict(), cfg.to_dict())))
+    def of(cls, given: Config, cfg: Config, scored: Sequence[Split], train: Sequence[Split] = ()) -> "Plan":
+        changes = tuple(list_changes(given.to_dict(), cfg.to_dict()))
+        return cls(cfg, (*train, *scored), changes, tuple(scene for split in train for scene in split.scenes))
 
     def report(self) -> str:
         return "\n  ".join(["Changes to the config, for this data:", *(self.changes or ["none"])])
@@ -63,11 +67,13 @@ def plan_training(
         retile: Whether the top-level `tiling` outranks a dataset's own tiling and `Resize`, as with `data`.
     """
     cfg = copy.deepcopy(given)
+    options = LabelOptions.of(cfg.get("label_options"))
     if data is not None:
-        _point_at(cfg, "train", data / "train")
-        for stage in ("val", "test"):
-            _point_at(cfg, stage, data / "val")
+        holdout = options.holdout and cfg.get("val_dataloader") is not None
+        for stage in STAGES:
+            _point_at(cfg, stage, *locate(data, "train" if stage == "train" else "val", holdout))
     named = _named_metainfo(given, data)
+    _share_label_options(cfg, options, STAGES)
     if not _folders(cfg, "train"):
         if cfg.get("bands") is not None:
             raise InputError("`bands` needs `--data DIR`: this config's own loader reads its images")
@@ -76,13 +82,17 @@ def plan_training(
         return Plan.of(given, cfg, [])
 
     train, val = _read(cfg, "train"), _read(cfg, "val")
+    if options.classes:
+        listed = [name for name in (named or {}).get("classes", ()) if name in options.classes]
+        named = dict(classes=listed if len(listed) == len(options.classes) else sorted(options.classes))
+        _check_labelled(options.classes, train)
     classes = _choose_classes(train, val, (named or {}).get("classes"), resumed_classes, data)
-    _name_classes(cfg, {**(named or {}), "classes": classes}, overrule=data is not None)
+    _name_classes(cfg, {**(named or {}), "classes": classes}, overrule=bool(data or options.classes))
     _share_bands(cfg, STAGES)
     set_class_count(cfg.model, len(classes))
     if data is not None or not named or cfg.model.to_dict() != given.model.to_dict():
         stock = _stock_metainfo(given, datasets_of(given.train_dataloader)[0]).get("classes", ())
-        renumber(_nodes_in_use(cfg), classes, stock, listed=bool(named))
+        renumber(_nodes_in_use(cfg), classes, stock, listed=bool(_named_metainfo(given, data)))
 
     for dataset in (node for stage in STAGES for node in _folders(cfg, stage) if node.get("data_root")):
         dataset.data_root = str(Path(dataset.data_root).absolute())  # For whoever uses the saved config.
@@ -94,7 +104,7 @@ def plan_training(
             _plan_stage(cfg, stage, canvas, overrule=data is not None, retiled=retile)
             if data is not None:
                 scoring.use_our_metric(cfg, stage, _nodes_in_use(cfg) if stage == "val" else ())
-    return Plan.of(given, cfg, [*train, *val])
+    return Plan.of(given, cfg, val, train)
 
 
 def plan_test(
@@ -118,14 +128,19 @@ def plan_test(
             )
         cfg.test_dataloader = copy.deepcopy(cfg.get("val_dataloader")) or dict(dataset={})
         cfg.test_cfg, cfg.test_evaluator = {}, cfg.get("val_evaluator")
+    options = LabelOptions.of(cfg.get("label_options"))
     if data is not None:
-        _point_at(cfg, "test", data / (split or "val"))
-    elif not _folders(cfg, "test"):
+        _point_at(cfg, "test", *locate(data, split or "val", options.holdout))
+    _share_label_options(cfg, options, ["test"])
+    if not _folders(cfg, "test"):
         _check_stock_roots(cfg, "test")
         return None
-    elif split:
+    if split and data is None:
         for dataset in _folders(cfg, "test"):
-            dataset.data_root = str(_root(dataset, "test").with_name(split))
+            if dataset.get("part") and split in ("train", "val"):
+                dataset.part = split
+            else:
+                dataset.update(data_root=str(_root(dataset, "test").with_name(split)), part=None)
 
     splits = _read(cfg, "test")
     for scenes in splits:
@@ -164,7 +179,7 @@ def _folders(cfg: Config, stage: str) -> list[ConfigDict]:
     return [node for node in datasets_of(cfg.get(f"{stage}_dataloader")) if type_of(node) == FOLDER_DATASET]
 
 
-def _point_at(cfg: Config, stage: str, root: Path) -> None:
+def _point_at(cfg: Config, stage: str, root: Path, part: str | None) -> None:
     """Make each of the stage's datasets read this folder. Members that then are the same become one."""
     if (loader := cfg.get(f"{stage}_dataloader")) is None:
         return
@@ -175,6 +190,8 @@ def _point_at(cfg: Config, stage: str, root: Path) -> None:
             for key in [key for key in dataset if key not in _CARRIED]:
                 del dataset[key]
         dataset.pop("metainfo", None)
+        dataset.pop("part", None)
+        dataset.update({"part": part} if part else {})
         dataset.update(type=f"mmrot_ops.{FOLDER_DATASET}", data_root=str(root.absolute()))
     for wrapper in nodes(loader):
         if members := wrapper.get("datasets"):
@@ -190,7 +207,39 @@ def _root(dataset: ConfigDict, stage: str) -> Path:
 
 
 def _read(cfg: Config, stage: str) -> list[Split]:
-    return [Split.read(root) for root in dict.fromkeys(_root(node, stage) for node in _folders(cfg, stage))]
+    splits = {}
+    for node in _folders(cfg, stage):
+        root, part, classes = _root(node, stage), node.get("part"), node.get("only_classes")
+        classes = None if classes is None else tuple(class_names(classes))
+        splits[root, part, classes] = select(Split.read(root), part, classes, node.get("skip_bad_labels"))
+    return list(splits.values())
+
+
+def _share_label_options(cfg: Config, options: LabelOptions, stages: Sequence[str]) -> None:
+    wanted = dict(only_classes=options.classes, skip_bad_labels=options.skip_bad)
+    if not _folders(cfg, stages[0]) and any(wanted.values()):
+        raise InputError(
+            "`--classes` and `--skip-bad-labels` need `--data DIR`: this config's dataset reads its labels"
+        )
+    for dataset in (node for stage in stages for node in _folders(cfg, stage)):
+        dataset.update({key: value for key, value in wanted.items() if value})
+
+
+def _check_labelled(classes: Sequence[str], train: list[Split]) -> None:
+    train[0].check()
+    found = sorted({name for split in train for name in Split.read(split.root).classes})
+    if absent := [name for name in classes if name not in found]:
+        raise InputError(
+            f"`--classes` names {', '.join(map(repr, absent))}, but the labels have {', '.join(found)}"
+        )
+
+
+def _classes_of_folder(data: Path, used: list[Split]) -> set[str]:
+    """Those of the other splits count too, so that a model can be scored on any of them."""
+    splits = [Split.read(data / name) for name in usual_splits(data)]
+    kind = used[0].source.format if used[0].source else DOTA
+    alike = [split for split in splits if split.source and split.source.format == kind]
+    return {name for split in [*used, *alike] for name in split.classes}
 
 
 def _check_stock_roots(cfg: Config, stage: str) -> None:
@@ -227,12 +276,16 @@ def _choose_classes(
     resumed: Sequence[str] | None,
     data: Path | None,
 ) -> tuple[str, ...]:
-    first = train[0]
-    first.check(*(problem for split in [*train[1:], *val] for problem in split.problems))
+    first, *others = *train, *val
+    first.check(
+        *(problem for split in others for problem in split.problems),
+        bad_labels=[problem for split in others for problem in split.bad_labels],
+    )
     learnt = sorted({name for split in train for name in split.classes})
     if not learnt:
         raise InputError(
-            f"{first.root / 'labelTxt'}: the labels hold no object, so there is nothing to learn"
+            f"{first.source.path if first.source else first.root}: the labels hold no object, so there is "
+            "nothing to learn"
         )
     cause = "is not among the classes of training"
     first.check(*(problem for split in val for problem in split.unknown_classes(listed or learnt, cause)))
@@ -241,9 +294,10 @@ def _choose_classes(
         classes = tuple(listed)
     elif resumed and set(learnt) <= set(resumed):
         classes = tuple(resumed)
+    elif data is not None:
+        classes = tuple(sorted(_classes_of_folder(data, [*train, *val])))
     else:
-        found = (all_classes(split, any_name=data is None) for split in [*train, *val])
-        classes = tuple(sorted({name for names in found for name in names}))
+        classes = tuple(sorted({name for split in [*train, *val] for name in all_classes(split)}))
     if resumed and classes != tuple(resumed):
         raise InputError(
             f"The run to resume has the classes {tuple(resumed)}, but {first.root} has {classes}. "

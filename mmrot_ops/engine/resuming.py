@@ -13,6 +13,7 @@ from mmengine.config import Config
 from ..checkpoints import adopt_network, read_checkpoint, stored_config
 from ..config_files import datasets_of, is_own, nodes, type_of
 from ..datasets.folder import Split
+from ..datasets.selection import locate
 from ..errors import InputError, notify
 from .changes import list_changes
 from .plan import FOLDER_DATASET, generates_data
@@ -42,7 +43,7 @@ class TrainingData:
             return cls([_generated(cfg.generated_data)])
         datasets = datasets_of(cfg.get("train_dataloader"))
         if data is not None:
-            datasets = [dict(type=FOLDER_DATASET, data_root=data / "train")]
+            datasets = [dict(type=FOLDER_DATASET, data_root=locate(data, "train")[0])]
         roots = [node.get("data_root") for node in datasets if type_of(node) == FOLDER_DATASET]
         scenes = [scene for root in roots if root for scene in Split.read(Path(root).absolute()).scenes]
         if not scenes:

@@ -10,6 +10,7 @@ from mmengine.config import Config
 
 from ..checkpoints import Trained, dataset_classes, open_trained
 from ..config_files import datasets_of, image_steps, type_of
+from ..datasets.folder import labels_read_once
 from ..errors import InputError, notify
 from ..evaluation.scores import check_free
 from .plan import generated_data, plan_test
@@ -19,6 +20,7 @@ from .testing_hooks import DRAWN_SCORE, AugmentHook, DrawHook
 _PICKLES = (".pkl", ".pickle")
 
 
+@labels_read_once()
 def test(
     config: str | None,
     checkpoint: str,
@@ -49,6 +51,9 @@ def test(
 
     trained = open_trained(config, checkpoint, cfg_options, on_folder=data is not None)
     cfg, classes = trained.cfg, trained.classes
+    if data is not None:  # What training left out by class is not missed here.
+        kept = {**trained.checkpoint.get("meta", {}).get("label_options", {}), "skip_bad": False}
+        cfg.label_options = {**kept, **cfg.get("label_options", {})}
     trained.checkpoint.clear()  # The runner reads it again, and its hooks see all of it.
     join_ranks(cfg, launcher)
     home = Path(checkpoint).parent if Path(checkpoint).is_file() else Path("work_dirs")

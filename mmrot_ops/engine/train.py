@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from ..checkpoints import classes_of, read_checkpoint, stored_config, trained_ti
 from ..config_files import nodes, type_of
 from ..datasets.folder import labels_read_once
 from ..datasets.images import open_image, parse_bands, write_image
+from ..datasets.selection import LabelOptions
 from ..errors import InputError, notify
 from ..inference.drawing import contact_sheet, draw
 from .loops import SceneValLoop
+from .misfits import measured_sizes, misfits
 from .plan import Plan, generated_data, plan_training
 from .resuming import TrainingData, adopt_run, newest_run_on
 from .runner import Runner, build_runner, join_ranks, leave_ranks
@@ -110,6 +113,7 @@ def _prepare(
     else:
         checkpoint = read_checkpoint(resumed)
         cfg.load_from = str(resumed)
+        cfg.label_options = {**checkpoint["meta"].get("label_options", {}), **cfg.get("label_options", {})}
         plan, first_iter = _plan_resumed(cfg, data, folder, checkpoint), checkpoint["meta"].get("iter", 0)
         adopt_run(plan.cfg, checkpoint, options)
         if not training_data.is_same_as(old := TrainingData.of_checkpoint(checkpoint)):
@@ -118,6 +122,8 @@ def _prepare(
 
     runner = build_runner(plan.cfg)
     runner.more_meta = training_data.as_meta()
+    if plan.cfg.get("label_options"):
+        runner.more_meta["label_options"] = asdict(LabelOptions.of(plan.cfg.label_options))
     runner.logger.info(f"Work dir: {folder}")
     if plan.changes:
         runner.logger.info(plan.report())
@@ -126,6 +132,9 @@ def _prepare(
     for hook in nodes(plan.cfg.custom_hooks):  # A mistake in one would otherwise show only at its epoch.
         Compose(hook.get("switch_pipeline"))
     _ = runner.train_loop, runner.val_loop  # They are built on first use, and the labels are at hand now.
+    if plan.training:
+        for warning in misfits(plan.cfg, plan.training, measured_sizes(runner.train_dataloader.dataset)):
+            runner.logger.warning(warning)
     return runner, first_iter
 
 

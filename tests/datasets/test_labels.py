@@ -1,6 +1,7 @@
 import pytest
 
-from mmrot_ops.datasets.labels import read_labels
+from mmrot_ops.datasets.labels import dota
+from mmrot_ops.errors import InputError
 
 CLEAN = "4 8 44 8 44 28 4 28 van 0\n90 30 120 60 100 80 70 50 boat 1\n"
 EXPECTED = [((4, 8, 44, 8, 44, 28, 4, 28), "van", 0), ((90, 30, 120, 60, 100, 80, 70, 50), "boat", 1)]
@@ -9,8 +10,8 @@ EXPECTED = [((4, 8, 44, 8, 44, 28, 4, 28), "van", 0), ((90, 30, 120, 60, 100, 80
 def read(tmp_path, text):
     path = tmp_path / "a.txt"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    labels, problems = read_labels(path)
-    return [(label.corners, label.name, label.difficulty) for label in labels], problems
+    found = dota.read(path)
+    return [(label.corners, label.name, label.difficulty) for label in found.labels], found.bad_rows
 
 
 FORMS = {
@@ -48,9 +49,14 @@ def test_difficulty_is_optional_and_a_clockwise_start_is_kept(tmp_path):
         ("2 0.1 0.1 0.4 0.1 0.4 0.3 0.1 0.3", "YOLO"),
         ("2 0.5 0.5 0.2 0.1", "YOLO"),
         ("4 8 44 8 44 28 4 28 0", "expected a class name"),
-        ("4 8 44 8 44 28 4 28 small van", "a class one word"),
-        ("4 8 44 8 44 28 4 28 small van 0", "found 11"),
-        ("4,8,44,8,44,28,4,28,small van,0", "one word"),
+        ("4 8 44 8 44 28 4 28 Boeing 737", "may be a class, or end in a difficulty"),
+        ("4 8 44 8 44 28 4 28 small van 5", "may be a class, or end in a difficulty"),
+        ("4 8 44 8 44 28 4 28 van 0.93 0", "further columns"),
+        ("4 8 44 8 44 28 4 28 van 1 0", "further columns"),
+        ("4 8 44 8 44 28 4 28 van 0 4 8 44 8 44 28 4 28 van 0", "further columns"),
+        ("4 8 44 8 44 28 4 28 9 9 van 0", "expected a class name"),
+        ("4,8,44,8,44,28,4,28,van 0", "one kind of separator"),
+        ("4,8,44,8,44,28,4,28,small,van,0", "found 11"),
         ("4 8 44 8 44 28 4 28 van 0.93", "whole number"),
         ("4,5;8;44;8;44;28;4;28;van;0", "decimals with a point"),
         ("4,5 8,5 44,5 8,5 44,5 28,5 4,5 28,5 van 0", "decimals with a point"),
@@ -66,5 +72,23 @@ def test_a_bad_row_is_reported_with_file_line_and_cause(tmp_path, row, cause):
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
 def test_another_encoding_is_reported(tmp_path, encoding):
-    labels, (problem,) = read(tmp_path, CLEAN.replace("van", "vélo").encode(encoding))
-    assert not labels and "a.txt:1: the text is not UTF-8" in problem
+    with pytest.raises(InputError, match=r"a\.txt:1: the text is not UTF-8"):
+        read(tmp_path, CLEAN.replace("van", "vélo").encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("end", "name", "difficulty"),
+    [
+        ("Dry  Cargo Ship 2", "Dry Cargo Ship", 2),
+        ("Small Car", "Small Car", 0),
+        ("Boeing 737 0", "Boeing 737", 0),
+        ("7 1", "7", 1),
+    ],
+)
+def test_a_class_may_have_spaces(tmp_path, end, name, difficulty):
+    assert read(tmp_path, f"4 8 44 8 44 28 4 28 {end}") == ([(EXPECTED[0][0], name, difficulty)], [])
+
+
+def test_an_unusual_difficulty_is_kept_and_pointed_out(tmp_path):
+    assert read(tmp_path, "4 8 44 8 44 28 4 28 van 3") == ([(EXPECTED[0][0], "van", 3)], [])
+    assert "a.txt:1: read as the class 'van' with difficulty 3" in dota.read(tmp_path / "a.txt").notes[0]

@@ -15,8 +15,8 @@ from mmengine.logging import MessageHub
 from mmengine.registry import MODELS, RUNNERS, DefaultScope
 from mmengine.runner import Runner as StockRunner
 
-from mmrot_ops.datasets import folder as folders
 from mmrot_ops.datasets.images import read_image
+from mmrot_ops.datasets.labels import dota
 from mmrot_ops.engine import Detector
 from mmrot_ops.engine.hooks import FiniteLossHook
 from mmrot_ops.engine.train import train
@@ -76,8 +76,8 @@ def test_the_configs_runner_is_used_and_the_labels_are_read_once(data, monkeypat
         def train(self):
             self.trained = super().train() is not None
 
-    read, read_labels = [], folders.read_labels
-    monkeypatch.setattr(folders, "read_labels", lambda path: read.append(path) or read_labels(path))
+    read, read_labels = [], dota.read
+    monkeypatch.setattr(dota, "read", lambda path: read.append(path) or read_labels(path))
     monkeypatch.setitem(RUNNERS.module_dict, "Counting", Counting)
     assert train(TINY, data, Path("w"), cfg_options={"runner_type": "Counting"}).trained
     assert "mmrot_ops" in torch.load("w/epoch_1.pth", weights_only=True)["meta"]
