@@ -5,7 +5,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 # One architecture keeps these builds quick: the visible GPU's, or else 7.5.
 export TORCH_CUDA_ARCH_LIST ?= native
 
-.PHONY: build lint test test-all demo benchmark gpu-stage gpu-check
+.PHONY: build lint test test-all test-stacks demo benchmark gpu-stage gpu-check
 
 $(VENV)/.installed: pyproject.toml mmrot_ops_bridge.pth
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -31,6 +31,10 @@ build/cuda12/bin/nvcc:
 
 test-all: build lint $(if $(shell command -v micromamba),build/cuda12/bin/nvcc)
 	$(BIN)/pytest
+
+# Every config that mmdet and mmrotate ship. pip fetches the `mmdet` extra for it.
+test-stacks: build
+	$(BIN)/pytest tests/stacks
 
 demo: build
 	$(BIN)/mmrot-ops train demo

@@ -5,6 +5,8 @@ import torch
 
 from tests.support.commands import run
 
+collect_ignore = ["stacks"]  # `make test-stacks` runs these.
+
 # The tests of these packages write files by relative paths.
 WRITERS = {"checkpoints", "commands", "engine", "inference"}
 

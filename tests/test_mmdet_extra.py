@@ -1,23 +1,15 @@
-"""The `mmdet` extra: its own mmcv-lite and mmdet, and no mmrotate. pip fetches the two."""
+"""The `mmdet` extra, in an environment of its own."""
 
-import os
 import re
-import subprocess
-import sys
-import sysconfig
-import venv
-from pathlib import Path
 
 import pytest
 
 from tests.support.commands import ROOT
+from tests.support.environments import ENVIRONMENT, PINS, mmdet_environment, packages_of, run_in
 from tests.zoo.families import FAMILIES, assert_trains_and_predicts, run_configs, shipped
 
 pytestmark = pytest.mark.slow
 
-EXTRA = re.search(r"^mmdet = (.*)", (ROOT / "pyproject.toml").read_text(), re.MULTILINE)[1]
-PINS = dict(re.findall(r'"([\w-]+)==([^"]+)"', EXTRA))
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 BUILD_OUR_TYPES = """
 import mmrot_ops.models
 from mmdet.registry import MODELS
@@ -26,26 +18,9 @@ MODELS.build(dict(type="mmrot_ops.AlignRefineHead"))
 """
 
 
-def packages_of(folder):
-    return Path(sysconfig.get_path("purelib", vars={"base": folder}))
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """An environment that links to all else of this one's, so that torch is not installed again."""
-    folder = tmp_path_factory.mktemp("mmdet_extra")
-    venv.create(folder, symlinks=True)
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
-    subprocess.run([*pip, "--target", packages_of(folder), *map("==".join, PINS.items())], check=True)
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if not entry.name.startswith(("mmcv", "mmdet", "mmrotate", "mmcls", "__pycache__")):
-            (packages_of(folder) / entry.name).symlink_to(entry)
-    return folder
-
-
-def run_in(folder, *arguments):
-    command = [folder / "bin/python", *arguments]
-    return subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
+    return mmdet_environment(tmp_path_factory.mktemp("mmdet_extra"))
 
 
 def test_doctor_finds_the_pinned_versions_and_no_problem(folder):

@@ -10,8 +10,9 @@ from tests.ops.table.sampling import convolving
 from tests.ops.test_table import over_rows
 from tests.support.compare import map_tensors
 
-# It is made of torch's own operators, and has every derivative.
-with_kernels = over_rows(lambda row: row.differentiable and row.op is not ops.active_rotated_filter)
+# These are made of torch's own operators, and have second derivatives.
+IN_TORCH = (ops.active_rotated_filter, ops.masked_conv2d)
+with_kernels = over_rows(lambda row: row.differentiable and row.op not in IN_TORCH)
 
 
 @with_kernels
