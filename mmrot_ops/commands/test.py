@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--protocol", choices=["area", "11points"], help="how AP is integrated (default: area)")
     add("--ignore-difficult", action="store_true", help="count difficult objects neither way, as DOTA does")
-    add("--draw", action="store_true", help="also draw the detections")
+    add("--draw", action="store_true", help="also draw the hits, misses and false alarms")
     add("--show-dir", type=Path, metavar="DIR", help="draw the detections into this folder")
     add(
         "--tta",

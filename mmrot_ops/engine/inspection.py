@@ -85,7 +85,7 @@ def inspect(
         print(f"\n{_class_table(splits, classes)}\nSides are in pixels: least / median / greatest.")
     if pictures:
         out.parent.mkdir(parents=True, exist_ok=True)
-        write_image(out, contact_sheet(pictures))
+        write_image(out, contact_sheet(pictures, classes))
         print(f"Samples: {out}")
     problems = list(dict.fromkeys(problems))
     if config is not None and not problems:
@@ -150,4 +150,4 @@ def _picture(scene: Scene, image: Raster, classes: list[str]) -> np.ndarray:
     objects = Detections(boxes - (left, top, 0, 0, 0), np.ones(len(boxes)), labels, classes)
     shown = ((objects.boxes[:, :2] >= 0) & (objects.boxes[:, :2] <= _SAMPLE_SIDE)).all(axis=1)
     part = image.read((left, top, left + _SAMPLE_SIDE, top + _SAMPLE_SIDE))
-    return draw(part, objects[shown | (room == 0).all()], _SHOWN_SIDE, scores=False)
+    return draw(part, objects[shown | (room == 0).all()], _SHOWN_SIDE, scores=False, legend=False)

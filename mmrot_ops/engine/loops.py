@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.config import ConfigDict
 from mmengine.dist import barrier, collect_results, get_dist_info, is_main_process
@@ -17,8 +18,11 @@ from mmengine.structures import InstanceData
 
 from ..config_files import datasets_of
 from ..datasets.images import Raster, open_image, parse_bands
+from ..evaluation.average_precision import Boxes
+from ..evaluation.outcomes import Outcomes
 from ..inference.detections import Detections
-from ..inference.results import ResultFolder
+from ..inference.drawing import draw_outcomes
+from ..inference.results import LONGEST_DRAWING, ResultFolder
 from ..inference.tiled import TiledModel
 from ..registry import LOOPS
 
@@ -43,6 +47,21 @@ def is_repeat(position: int, dataset: Any) -> bool:
     """Whether this rank's sample is one that the sampler repeats, to give each rank as many."""
     rank, ranks = get_dist_info()
     return position * ranks + rank >= len(dataset)
+
+
+def _outcomes(sample: Any, found: Detections) -> tuple[Detections, Detections, Detections]:
+    """An image's hits, misses and false alarms."""
+    parts = sample.gt_instances, sample.ignored_instances
+    boxes = torch.cat([part.bboxes.tensor for part in parts]).numpy()
+    labels = torch.cat([part.labels for part in parts]).numpy()
+    ignored = np.arange(len(labels)) >= len(sample.gt_instances)
+    outcomes = Outcomes.of(
+        Boxes(found.boxes.astype(np.float32), found.labels, found.scores, np.zeros_like(found.labels)),
+        Boxes(boxes, labels, ignored, np.zeros_like(labels)),
+        len(found.classes),
+    )
+    objects = Detections(boxes, np.ones(len(labels)), labels, found.classes)
+    return found[outcomes.hits], objects[outcomes.misses], found[outcomes.false_alarms]
 
 
 class _SceneLoop(BaseLoop):
@@ -80,7 +99,7 @@ class _SceneLoop(BaseLoop):
         self.runner.call_hook(f"before_{self.stage}_iter", batch_idx=idx, data_batch=data_batch)
         (sample,) = outputs = data_batch["data_samples"]
         image = open_image(Path(sample.img_path), self.bands)
-        found = self.detect(Path(sample.img_path), image)
+        found = self.detect(sample, image)
         sample.set_metainfo(dict(ori_shape=(image.height, image.width)))
         sample.pred_instances = InstanceData(
             bboxes=torch.from_numpy(found.boxes).float(),
@@ -92,7 +111,7 @@ class _SceneLoop(BaseLoop):
             f"after_{self.stage}_iter", batch_idx=idx, data_batch=data_batch, outputs=outputs
         )
 
-    def detect(self, path: Path, image: Raster) -> Detections:
+    def detect(self, sample: Any, image: Raster) -> Detections:
         with autocast(enabled=self.fp16):
             return self.tiled(image, self.merge_classes, progress=is_main_process())
 
@@ -106,7 +125,7 @@ class SceneValLoop(_SceneLoop, ValLoop):
 
 @LOOPS.register_module()
 class SceneTestLoop(_SceneLoop, TestLoop):
-    """As `SceneValLoop`. With `out_dir` it saves the detections, and draws those that pass `draw_thr`."""
+    """As `SceneValLoop`. With `out_dir` it saves the detections, and draws how those past `draw_thr` fare."""
 
     stage = "test"
 
@@ -120,15 +139,16 @@ class SceneTestLoop(_SceneLoop, TestLoop):
         self.draw_thr = draw_thr
         self._records: list[dict] = []
 
-    def detect(self, path: Path, image: Raster) -> Detections:
-        found = super().detect(path, image)
+    def detect(self, sample: Any, image: Raster) -> Detections:
+        path, found = Path(sample.img_path), super().detect(sample, image)
         if self.results is not None and is_repeat(len(self._records), self.dataloader.dataset):
             self._records.append({})  # The ranks' lists must be of one length. Collecting cuts this off.
         elif self.results is not None:
             name = self._names[path]
             self._records.append(self.results.save_rows(name, path, image, found))
             if self.draw_thr is not None:
-                self.results.save_drawing(name, image, found[found.scores >= self.draw_thr])
+                outcomes = _outcomes(sample, found[found.scores >= self.draw_thr])
+                self.results.save_picture(name, draw_outcomes(image, *outcomes, LONGEST_DRAWING))
         return found
 
     def run(self) -> dict:

@@ -72,6 +72,8 @@ def plan_training(
         holdout = options.holdout and cfg.get("val_dataloader") is not None
         for stage in STAGES:
             _point_at(cfg, stage, *locate(data, "train" if stage == "train" else "val", holdout))
+        if any(dataset.get("part") == "all" for dataset in _folders(cfg, "train")):
+            cfg.merge_from_dict({"label_options.holdout": False})  # so that no test calls an image held out
     named = _named_metainfo(given, data)
     _share_label_options(cfg, options, STAGES)
     if not _folders(cfg, "train"):

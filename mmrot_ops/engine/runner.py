@@ -31,6 +31,8 @@ _NOISE = (
     "Failed to search registry with scope",
     "Exp name:",
     "paramwise_options --",
+    " is skipped since its requires_grad",
+    " is duplicate. It is skipped since",
 )
 _SAVED = "# The config as `mmrot-ops train` ran it. Another run in this folder replaces this file.\n"
 
@@ -89,7 +91,7 @@ class Runner(CheckpointingRunner):
         self._console = logger.handlers[0]
         self._console_level = self._console.level
         self._console.setLevel(max(logging.WARNING, self._console_level))
-        self._console.addFilter(lambda record: not record.getMessage().startswith(_NOISE))
+        self._console.addFilter(lambda record: not any(part in record.getMessage() for part in _NOISE))
         return logger
 
     def dump_config(self) -> None:

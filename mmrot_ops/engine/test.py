@@ -12,10 +12,11 @@ from ..checkpoints import Trained, dataset_classes, open_trained
 from ..config_files import datasets_of, image_steps, type_of
 from ..datasets.folder import labels_read_once
 from ..errors import InputError, notify
+from ..evaluation.outcomes import DRAWN_SCORE
 from ..evaluation.scores import check_free
 from .plan import generated_data, plan_test
 from .runner import build_runner, join_ranks, leave_ranks
-from .testing_hooks import DRAWN_SCORE, AugmentHook, DrawHook
+from .testing_hooks import AugmentHook, DrawHook
 
 _PICKLES = (".pkl", ".pickle")
 

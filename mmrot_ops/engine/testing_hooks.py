@@ -11,12 +11,11 @@ from mmengine.registry import MODELS
 from mmengine.runner import Runner
 
 from ..datasets.images import open_image
+from ..evaluation.outcomes import DRAWN_SCORE
 from ..inference.instances import detections_of
 from ..inference.mirroring import Mirrored
 from ..inference.results import ResultFolder
 from .loops import is_repeat, named_images
-
-DRAWN_SCORE = 0.3
 
 
 class AugmentHook(Hook):

@@ -19,6 +19,7 @@ from ..datasets.folder import labels_read_once
 from ..datasets.images import open_image, parse_bands, write_image
 from ..datasets.selection import LabelOptions
 from ..errors import InputError, notify
+from ..evaluation.outcomes import DRAWN_SCORE
 from ..inference.drawing import contact_sheet, draw
 from .loops import SceneValLoop
 from .misfits import measured_sizes, misfits
@@ -179,8 +180,10 @@ def _report(runner: Runner, folder: Path) -> None:
             item = dataset.get_data_info(index)
             image = open_image(open_image(Path(item["img_path"]), loop.bands).read((0, 0, 2048, 2048)))
             found = loop.tiled(image)
-            pictures.append((item["file_name"], draw(image, found[found.scores >= 0.3], 512)))
-        write_image(folder / "val_predictions.png", contact_sheet(pictures))
+            pictures.append(
+                (item["file_name"], draw(image, found[found.scores >= DRAWN_SCORE], 512, legend=False))
+            )
+        write_image(folder / "val_predictions.png", contact_sheet(pictures, loop.classes))
         runner.logger.info(f"Detections on validation images: {folder / 'val_predictions.png'}")
     if (checkpoint := last_whole_checkpoint(folder)) is not None:
         runner.logger.info(f"Checkpoint: {checkpoint}")

@@ -23,6 +23,9 @@ class Boxes:
     value: np.ndarray
     images: np.ndarray
 
+    def __getitem__(self, rows: np.ndarray) -> "Boxes":
+        return Boxes(self.boxes[rows], self.labels[rows], self.value[rows], self.images[rows])
+
 
 @dataclass
 class Curves:
@@ -48,7 +51,7 @@ def precision_recall(detections: Boxes, objects: Boxes, classes: int, thresholds
     A detection can only claim the object of its class that it overlaps most. The best-scored claim is a
     hit and the later ones are misses. A claim on an ignored object is neither.
     """
-    iou, claimed = _closest_objects(detections, objects, classes)
+    iou, claimed = closest_objects(detections, objects, classes)
     ignored = np.append(objects.value.astype(bool), False)[claimed]
     counts = np.bincount(objects.labels[~objects.value.astype(bool)], minlength=classes)
     ranking = np.lexsort((-detections.value, detections.labels))
@@ -70,7 +73,7 @@ def precision_recall(detections: Boxes, objects: Boxes, classes: int, thresholds
     return curves
 
 
-def _closest_objects(detections: Boxes, objects: Boxes, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def closest_objects(detections: Boxes, objects: Boxes, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each detection's greatest IoU in its image and class, and that object's index (-1 if there is none)."""
     best_iou, best = np.zeros(len(detections.boxes), np.float32), np.full(len(detections.boxes), -1)
     if not len(objects.boxes) or not len(detections.boxes):

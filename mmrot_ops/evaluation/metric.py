@@ -14,6 +14,7 @@ from mmengine.logging import print_log
 from ..errors import InputError
 from ..registry import METRICS
 from .average_precision import PROTOCOLS, Boxes, Protocol, precision_recall
+from .outcomes import confusion_matrix
 from .scores import THRESHOLDS, Scores
 
 _Part = tuple[torch.Tensor, torch.Tensor]  # boxes and labels
@@ -33,7 +34,7 @@ class RotatedAPMetric(BaseMetric):
 
     Args:
         eval_mode: "area", or "11points" for DOTA's protocol.
-        out_dir: Where to write `scores.json` and `precision_recall.png`, if anywhere.
+        out_dir: Where to write `scores.json` and the plots, if anywhere.
         prefix: Put before the names of the scores.
     """
 
@@ -67,7 +68,7 @@ class RotatedAPMetric(BaseMetric):
         scores = Scores(dict(zip(classes, curves, strict=True)), self.eval_mode, len(results))
         print_log(scores.table(), "current")
         if self.out_dir is not None:
-            scores.save(Path(self.out_dir))
+            scores.save(Path(self.out_dir), confusion_matrix(detections, objects, len(classes)))
         return scores.means()
 
 

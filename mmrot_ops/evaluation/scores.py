@@ -1,4 +1,4 @@
-"""The scores of one evaluation, as a table, a JSON file and a plot."""
+"""The scores of one evaluation, as a table, a JSON file and plots."""
 
 import contextlib
 import json
@@ -15,15 +15,16 @@ from .average_precision import PROTOCOLS, Curves, Protocol
 THRESHOLDS = np.arange(50, 100, 5) / 100
 _AT_50, _AT_75 = 0, 5
 
-_SUMMARY, _PLOT = "scores.json", "precision_recall.png"
+_SUMMARY, _PLOT, _CONFUSION = "scores.json", "precision_recall.png", "confusion_matrix.png"
 
 
 def check_free(folder: Path) -> None:
     """Refuse a folder where `Scores.save` would replace anything but earlier scores."""
+    names = [_SUMMARY, _PLOT, _CONFUSION]
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        if json.loads((folder / _SUMMARY).read_bytes()).keys() >= {"protocol", "AP50", "classes"}:
-            return
-    for name in (_SUMMARY, _PLOT):
+        if (keys := json.loads((folder / _SUMMARY).read_bytes()).keys()) >= {"protocol", "AP50", "classes"}:
+            names = [] if "confusion" in keys else [_CONFUSION]  # mmrotate's own tool writes that name too.
+    for name in names:
         if os.path.lexists(folder / name):
             raise InputError(
                 f"{folder / name}: would be overwritten, and is no earlier result; choose another folder"
@@ -59,39 +60,28 @@ class Scores:
         table.justify_columns = dict.fromkeys(range(1, len(header)), "right")
         return f"AP {PROTOCOLS[self.protocol]}, over {self.images} whole images:\n{table.table}"
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, confusion: np.ndarray) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         summary = {
             "protocol": self.protocol,
             "images": self.images,
             **self.means(),
             "classes": self.by_class(),
+            "confusion": confusion.tolist(),
         }
         with written_whole(folder / _SUMMARY) as partial:
             partial.write_text(json.dumps(summary, indent=2, ensure_ascii=False), encoding="utf-8")
-        self._plot(folder / _PLOT)
+        from . import plots  # matplotlib is slow to import, and only `test` plots.
 
-    def _plot(self, path: Path) -> None:
-        from matplotlib.figure import Figure  # Slow to import, and only `test` plots.
-
-        figure = Figure(figsize=(11, 5), layout="constrained")
-        figure.suptitle(f"AP {PROTOCOLS[self.protocol]}")
-        for axes, row in zip(figure.subplots(1, 2), (_AT_50, _AT_75), strict=True):
-            for i, (name, ap) in enumerate(self.ap.items()):
-                curve, style = self.curves[name], ("-", "--", ":")[i // 10 % 3]
-                label = f"{ap[row]:.3f} {name}".replace("$", r"\$")  # matplotlib reads $...$ as a formula.
-                axes.plot(curve.recall[row], curve.precision[row], style, label=label)
-            axes.set(
-                title=f"IoU {THRESHOLDS[row]}",
-                xlabel="recall",
-                ylabel="precision",
-                xlim=(0, 1),
-                ylim=(0, 1.02),
-            )
-            axes.grid(alpha=0.3)
-            if self.ap:
-                axes.legend(loc="lower left", fontsize="small", ncols=1 + len(self.ap) // 20)
-        figure.savefig(path, dpi=100)
+        panels = {
+            f"IoU {THRESHOLDS[row]}": [
+                (f"{ap[row]:.3f} {name}", self.curves[name].recall[row], self.curves[name].precision[row])
+                for name, ap in self.ap.items()
+            ]
+            for row in (_AT_50, _AT_75)
+        }
+        plots.precision_recall(f"AP {PROTOCOLS[self.protocol]}", panels).savefig(folder / _PLOT, dpi=100)
+        plots.confusion(confusion, list(self.curves)).savefig(folder / _CONFUSION, dpi=100)
 
 
 def _named(ap: np.ndarray) -> dict[str, float]:

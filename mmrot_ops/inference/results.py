@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 import cv2
+import numpy as np
 
 from ..datasets.images import Raster
 from ..errors import InputError
@@ -69,9 +70,12 @@ class ResultFolder:
         }
 
     def save_drawing(self, name: str, image: Raster, found: Detections) -> None:
-        self._ledger.write(
-            f"{name}.jpg", cv2.imencode(".jpg", draw(image, found, LONGEST_DRAWING))[1].tobytes()
-        )
+        self.save_picture(name, draw(image, found, LONGEST_DRAWING))
+
+    def save_picture(self, name: str, picture: np.ndarray) -> None:
+        # With colour at half the resolution, which is the default, thin lines turn grey.
+        sharp = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+        self._ledger.write(f"{name}.jpg", cv2.imencode(".jpg", picture, sharp)[1].tobytes())
 
     def save_summary(self, records: Sequence[dict[str, Any]], keep_earlier: bool = False) -> None:
         """Write the files that cover all the images. Earlier runs' results go, unless `keep_earlier`."""

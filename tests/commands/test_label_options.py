@@ -33,6 +33,9 @@ def test_some_classes_of_a_flat_export_with_a_bad_row(capsys):
         SHIP[1]
     ]
 
+    again = ["--work-dir", "w", "--resume", "--cfg-options", "train_cfg.max_epochs=2"]
+    assert run("train", TINY, "--data", "data", *again) == 0  # with the run's own classes, past the bad row
+
     test = ["test", "w/epoch_1.pth", "--data", "data", "--work-dir", "t", "--skip-bad-labels"]
     for options, images in (([], 1), (["--no-holdout", "--draw"], 4)):
         assert run(*test, *options) == 0

@@ -10,6 +10,7 @@ from mmdet.models import TwoStageDetector
 from mmengine.structures import InstanceData
 
 from mmrot_ops.datasets.images import write_image
+from mmrot_ops.engine import loops
 from tests.support.commands import OLD_CHECKPOINT, TINY, run
 
 # The x of the centre, class, difficulty.
@@ -97,3 +98,20 @@ def test_auto_scale_lr_scales_by_the_batch_size_and_only_once(data):
 def test_auto_scale_lr_needs_the_batch_size_that_the_rate_is_for(data, capsys):
     assert run("train", TINY, "--data", data, "--auto-scale-lr") == 1
     assert "needs auto_scale_lr.base_batch_size" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options, confusion, outcomes",
+    [
+        # Rows are the labelled boats, cars and background, and columns what they were detected as.
+        ("", [[1, 0, 0], [0, 3, 1], [1, 1, 0]], [[12, 32, 52, 92], [72], [112, 52]]),
+        ("--ignore-difficult", [[1, 0, 0], [0, 2, 0], [1, 1, 0]], [[32, 52, 92], [], [112, 52]]),
+    ],
+)
+def test_hits_misses_and_false_alarms(scene, monkeypatch, options, confusion, outcomes):
+    drawn, draw_outcomes = [], loops.draw_outcomes
+    monkeypatch.setattr(loops, "draw_outcomes", lambda *args: drawn.extend(args[1:4]) or draw_outcomes(*args))
+    assert run("test", OLD_CHECKPOINT, "--data", scene, "--work-dir", "w", "--draw", *options.split()) == 0
+    assert json.loads(Path("w/scores.json").read_text())["confusion"] == confusion
+    assert [boxes.boxes[:, 0].round().tolist() for boxes in drawn] == outcomes
+    assert Path("w/confusion_matrix.png").is_file() and Path("w/detections/a.jpg").is_file()
