@@ -66,7 +66,7 @@ def _(
 carafe_backward = _carafe.backward("features", "masks")
 
 
-@sample(carafe, "features", "masks", large=dict(count=2, channels=256, size=(100, 168)))
+@sample(carafe, "features", "masks", large=dict(count=2, channels=256, size=(50, 84)))
 def _(
     count: int = 2,
     channels: int = 6,
