@@ -15,6 +15,8 @@ from torch import Tensor
 from .. import bridge, reference
 from .workload import Loader, Peer
 
+IOU_THRESHOLDS = 0.5, 0.4  # of RetinaNet's assigner
+
 
 def choose_kernels(bridged: bool) -> None:
     """Settle whose kernels `mmcv.ops` calls in this process. This must come before it is imported."""
@@ -34,19 +36,16 @@ def admit_mmrotate() -> None:
     mmcv.__version__ = min(mmcv.__version__, "2.0.1")
 
 
-def mmcv_op(name: str) -> Callable[..., Any]:
-    return getattr(importlib.import_module("mmcv.ops"), name)
+def _function(module: str, name: str, **keywords: Any) -> Callable[..., Any]:
+    return partial(getattr(importlib.import_module(module), name), **keywords)
 
 
 def mmcv(op: str, **options: Any) -> Peer:
-    return Peer(options.pop("name", "mmcv"), partial(mmcv_op, op), needs_mmcv=True, **options)
+    return Peer("mmcv", partial(_function, "mmcv.ops", op), needs_mmcv=True, **options)
 
 
 def torchvision(op: str, keywords: dict[str, Any] | None = None, **options: Any) -> Peer:
-    def load() -> Callable[..., Any]:
-        return partial(getattr(importlib.import_module("torchvision.ops"), op), **keywords or {})
-
-    return Peer(options.pop("name", "torchvision"), load, **options)
+    return Peer("torchvision", partial(_function, "torchvision.ops", op, **keywords or {}), **options)
 
 
 def plain_torch(op: str, **options: Any) -> Peer:
@@ -59,14 +58,14 @@ def to_degrees(*boxes: Tensor) -> tuple[Tensor, ...]:
     return tuple(torch.cat([b[:, :4], -b[:, 4:].rad2deg()], dim=1) for b in boxes)
 
 
-def powerboxes(load: Loader) -> Peer:
+def powerboxes(load: Loader, slow: bool = False) -> Peer:
     def in_degrees(value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
         value = value.double()
         return torch.cat([value[:, :4], value[:, 4:].rad2deg()], dim=1) if value.dim() == 2 else value
 
-    return Peer("powerboxes", load, lambda *arguments: tuple(map(in_degrees, arguments)), devices=("cpu",))
+    return Peer("powerboxes", load, lambda *given: tuple(map(in_degrees, given)), ("cpu",), slow=slow)
 
 
 def powerboxes_iou() -> Callable[..., Tensor]:
@@ -122,7 +121,7 @@ def torchvision_nms() -> Callable[..., tuple[Tensor, Tensor]]:
 
 def mmcv_level_loop() -> Callable[..., Tensor]:
     """One masked call for each pyramid level, as in the stock extractors."""
-    pool = mmcv_op("roi_align_rotated")
+    pool = _function("mmcv.ops", "roi_align_rotated")
 
     def extract(
         maps: Sequence[Tensor], rois: Tensor, levels: Tensor, size: int, scales: Sequence[float], ratio: int
@@ -151,68 +150,54 @@ def mmrotate_align_conv() -> Callable[..., Tensor]:
     return convolve
 
 
+def _stock_assigner(name: str, *settings: Any) -> Callable[..., Any]:
+    """Its `assign`, on the fields of the priors, any further arguments, and the objects."""
+    admit_mmrotate()
+    from mmengine.structures import InstanceData
+    from mmrotate.models.task_modules import RBboxOverlaps2D
+    from mmrotate.registry import TASK_UTILS
+
+    assigner = TASK_UTILS.get(name)(*settings, iou_calculator=dict(type=RBboxOverlaps2D))
+
+    def assign(priors: dict[str, Any], *more: Any, boxes: Any, labels: Tensor | None = None) -> Any:
+        labels = boxes.new_zeros(len(boxes), dtype=torch.long) if labels is None else labels
+        result = assigner.assign(InstanceData(**priors), *more, InstanceData(bboxes=boxes, labels=labels))
+        return result.gt_inds, result.max_overlaps.clamp(min=0)
+
+    return assign
+
+
 def mmrotate_assigner() -> Callable[..., tuple[Tensor, Tensor]]:
-    admit_mmrotate()
-    from mmdet.models.task_modules import MaxIoUAssigner
-    from mmengine.structures import InstanceData
-    from mmrotate.models.task_modules import RBboxOverlaps2D
-
-    def assign(anchors: Tensor, boxes: Tensor, positive: float, negative: float) -> tuple[Tensor, Tensor]:
-        assigner = MaxIoUAssigner(positive, negative, iou_calculator=dict(type=RBboxOverlaps2D))
-        objects = InstanceData(bboxes=boxes, labels=boxes.new_zeros(len(boxes), dtype=torch.long))
-        result = assigner.assign(InstanceData(priors=anchors), objects)
-        return result.gt_inds, result.max_overlaps
-
-    return assign
+    assign = _stock_assigner("mmdet.MaxIoUAssigner", *IOU_THRESHOLDS)
+    return lambda anchors, boxes, *_: assign(dict(priors=anchors), boxes=boxes)
 
 
-def mmdet_soft_labels() -> Callable[..., tuple[Tensor, Tensor]]:
-    admit_mmrotate()
-    from mmdet.models.task_modules import DynamicSoftLabelAssigner
-    from mmengine.structures import InstanceData
-    from mmrotate.models.task_modules import RBboxOverlaps2D
+def mmdet_soft_labels() -> Callable[..., list[Tensor]]:
+    assign = _stock_assigner("mmdet.DynamicSoftLabelAssigner")
     from mmrotate.structures import RotatedBoxes
 
-    assigner = DynamicSoftLabelAssigner(iou_calculator=dict(type=RBboxOverlaps2D))
+    def one_image(
+        logits: Tensor, found: Tensor, priors: Tensor, boxes: Tensor, labels: Tensor, *_: Any
+    ) -> Any:
+        predicted = dict(scores=logits[0], bboxes=found[0], priors=priors)
+        return [part[None] for part in assign(predicted, boxes=RotatedBoxes(boxes), labels=labels)]
 
-    def assign(
-        logits: Tensor, predictions: Tensor, priors: Tensor, boxes: Tensor, labels: Tensor, *defaults: Any
-    ) -> tuple[Tensor, Tensor]:
-        predicted = InstanceData(scores=logits[0], bboxes=predictions[0], priors=priors)
-        return _batch_of_one(
-            assigner.assign(predicted, InstanceData(bboxes=RotatedBoxes(boxes), labels=labels))
-        )
-
-    return assign
+    return one_image
 
 
-def mmrotate_atss() -> Callable[..., tuple[Tensor, Tensor]]:
-    admit_mmrotate()
-    from mmengine.structures import InstanceData
-    from mmrotate.models.task_modules import RBboxOverlaps2D, RotatedATSSAssigner
+def mmrotate_atss() -> Callable[..., list[Tensor]]:
+    assign = _stock_assigner("RotatedATSSAssigner", 9)
     from mmrotate.structures import RotatedBoxes
 
-    assigner = RotatedATSSAssigner(9, iou_calculator=dict(type=RBboxOverlaps2D))
+    def one_image(priors: Tensor, level_sizes: list[int], boxes: Tensor, *_: Any) -> Any:
+        parts = assign(dict(priors=RotatedBoxes(priors)), level_sizes, boxes=RotatedBoxes(boxes))
+        return [part[None] for part in parts]
 
-    def assign(
-        priors: Tensor, level_sizes: list[int], boxes: Tensor, *defaults: Any
-    ) -> tuple[Tensor, Tensor]:
-        objects = InstanceData(
-            bboxes=RotatedBoxes(boxes), labels=boxes.new_zeros(len(boxes), dtype=torch.long)
-        )
-        return _batch_of_one(assigner.assign(InstanceData(priors=RotatedBoxes(priors)), level_sizes, objects))
-
-    return assign
-
-
-def _batch_of_one(result: Any) -> tuple[Tensor, Tensor]:
-    return result.gt_inds[None], result.max_overlaps.clamp(min=0)[None]
+    return one_image
 
 
 def mmdet_giou_loss() -> Callable[..., Tensor]:
-    from mmdet.models.losses import GIoULoss
-
-    return GIoULoss()
+    return _function("mmdet.models.losses", "GIoULoss")()
 
 
 def compiled_giou_loss() -> Callable[..., Tensor]:

@@ -18,34 +18,14 @@ from .race import Entry, Result, Rival
 
 Row = dict[str, str]
 COLUMNS = [
-    *["device", "workload", "title", "ours_ms", "one_thread_ms", "floor_ms", "gb_per_s", "extra_mb"],
-    *[
-        "peer",
-        "same_work",
-        "peer_ms",
-        "peer_mb",
-        "speed_up",
-        "bridge_ms",
-        "bridge_speed_up",
-        "note",
-        "machine",
-    ],
+    *["device", "workload", "title", "ours_ms", "one_thread_ms", "floor_ms", "gb_per_s", "extra_mb", "peer"],
+    *["same_work", "peer_ms", "peer_mb", "speed_up", "bridge_ms", "bridge_speed_up", "note", "machine"],
 ]
-IN_README = [
-    *["iou-anchors", "nms-rotated", "roi-rotated-backward", "feature-align-1", "conv-deformable"],
-    *["giou-loss-512", "oriented-rcnn-training"],
-]
+_OPS = ["iou-anchors", "nms-rotated", "roi-rotated-backward", "feature-align-1", "conv-deformable"]
+IN_README = [*_OPS, "giou-loss-512", "oriented-rcnn-training"]
 ON_THE_PAGE = [
-    *[
-        "iou-anchors",
-        "nms-rotated",
-        "roi-rotated-backward",
-        "roi-pyramid",
-        "feature-align-1",
-        "conv-deformable",
-    ],
-    *["giou-loss-512", "assigner", "oriented-rcnn-training", "oriented-rcnn-prediction", "s2anet-training"],
-    "retinanet-training",
+    *[*_OPS, "roi-pyramid", "giou-loss-512", "assigner", "oriented-rcnn-training"],
+    *["oriented-rcnn-prediction", "s2anet-training", "retinanet-training"],
 ]
 BEGIN, END = "<!-- begin speed: written by the benchmark -->", "<!-- end speed -->"
 

@@ -1,7 +1,7 @@
 """What a row of the benchmark is."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,13 @@ class Peer:
     """Its first call is not timed."""
     cpu_slice: int = 1
     """On a CPU it takes every n-th row of the first argument, and its time is multiplied by n."""
+    tenfold_slice: int = 1
+    slow: bool = False
+    """At ten times the size it would take too long on a CPU."""
+
+    def at_tenfold(self) -> "Peer":
+        devices = tuple(device for device in self.devices if not (self.slow and device == "cpu"))
+        return replace(self, devices=devices, cpu_slice=self.tenfold_slice)
 
     def slice_on(self, device: str) -> int:
         return self.cpu_slice if device == "cpu" else 1
