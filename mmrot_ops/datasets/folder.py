@@ -193,9 +193,10 @@ class Split:
             self._note_images(unlisted, f"are not in {path.name}, and are left out")
 
     def _add(self, name: str, image: Path, found: Annotations) -> None:
-        self.scenes.append(Scene(name, image, found.file, found.labels, found.size))
+        if found.labels or not found.bad_rows:  # An image with only bad labels is no background.
+            self.scenes.append(Scene(name, image, found.file, found.labels, found.size))
         self.bad_labels += found.bad_rows
-        self.notes += found.notes[:1]
+        self.notes = self.notes or found.notes[:1]  # One stands for its kind.
 
     def _note_images(self, images: list[Path], text: str) -> None:
         if images:

@@ -67,7 +67,7 @@ def _too_many(cfg: Config, scenes: Sequence[Scene], sizes: Sizes, tiling: Tiling
         if crowded := [count for count in counts if count > limit]:
             yield (
                 f"{len(crowded)} {'tiles' if tiling else 'images'} hold more objects than {key}={limit} "
-                f"keeps, up to {max(crowded)}, so the rest cannot be found. Raise it to {2 * max(crowded)}"
+                f"keeps, up to {max(crowded)}, so some will be missed. Raise it to {2 * max(crowded)}"
             )
 
 

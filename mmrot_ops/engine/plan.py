@@ -29,6 +29,7 @@ from .class_numbers import renumber
 from .tiles import copy_is_outdated, plan_tiles
 
 FOLDER_DATASET = "DOTAFolderDataset"
+_CLASS_SPLITS = ("train", "val", "test", "trainval", "valid", "validation")
 # The arguments that mean to our dataset what they mean to a stock one.
 _CARRIED = ("pipeline", "diff_thr", "filter_cfg", "indices", "serialize_data", "max_refetch")
 # A config's other keys, such as `train_pipeline`, are variables that nothing reads.
@@ -238,7 +239,7 @@ def _check_labelled(classes: Sequence[str], train: list[Split]) -> None:
 
 def _classes_of_folder(data: Path, used: list[Split]) -> set[str]:
     """Those of the other splits count too, so that a model can be scored on any of them."""
-    splits = [Split.read(data / name) for name in usual_splits(data)]
+    splits = [Split.read(data / name) for name in usual_splits(data) if name in _CLASS_SPLITS]
     kind = used[0].source.format if used[0].source else DOTA
     alike = [split for split in splits if split.source and split.source.format == kind]
     return {name for split in [*used, *alike] for name in split.classes}

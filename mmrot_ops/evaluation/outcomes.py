@@ -37,13 +37,12 @@ def confusion_matrix(detections: Boxes, objects: Boxes, classes: int) -> np.ndar
     detections = detections[detections.value >= DRAWN_SCORE]
     outcomes = Outcomes.of(detections, objects, classes)
     wrong, missed = detections[outcomes.false_alarms], objects[outcomes.misses]
-    claims, winners = _claims(
-        *(replace(boxes, labels=np.zeros_like(boxes.labels)) for boxes in (wrong, missed)), 1
-    )
+    as_one_class = [replace(boxes, labels=np.zeros_like(boxes.labels)) for boxes in (wrong, missed)]
+    claims, winners = _claims(as_one_class[0], as_one_class[1], 1)
     matrix = np.diag(np.bincount(detections.labels[outcomes.hits], minlength=classes + 1))
     truths = np.append(missed.labels, classes)[np.where(winners, claims, -1)]
     np.add.at(matrix, (truths, wrong.labels), 1)
-    np.add.at(matrix, (np.delete(missed.labels, claims[winners]), classes), 1)
+    np.add.at(matrix[:, classes], np.delete(missed.labels, claims[winners]), 1)
     return matrix
 
 

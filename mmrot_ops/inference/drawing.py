@@ -90,7 +90,9 @@ def _paint(
     for i in reversed(range(len(found))):  # The best come first, and belong on top.
         thickness = 2 if sides[i, 0] >= _SMALLEST_CAPTIONED else 1
         cv2.polylines(canvas, [points[i]], True, colours[i], thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
-    for i in np.flatnonzero((sides[:, 1] >= _SMALLEST_CAPTIONED) & np.isfinite(outlines).all(axis=(1, 2))):
+    for i in np.flatnonzero(
+        (sides[:, 1] >= _SMALLEST_CAPTIONED) & np.isfinite(outlines).all(axis=(1, 2))
+    ).tolist():
         _place_caption(canvas, taken, captions[i], outlines[i], colours[i])
     return canvas
 

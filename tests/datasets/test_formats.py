@@ -144,13 +144,14 @@ def test_two_sets_of_labels_are_both_named():
 
 
 def test_what_is_left_out_is_counted():
-    export("DOTA", "train/images", "train/labelTxt", {"a": [VAN, SHIP], "b": [VAN], "c": [VAN]})
+    export("DOTA", "train/images", "train/labelTxt", {"a": [VAN, SHIP], "b": [VAN], "c": [VAN], "d": []})
+    put("train/labelTxt/d.txt", "1 2 van")
     put("train/labelTxt/b.txt", exports.dota([VAN]) + "1 2 van\n200 8 240 8 240 28 200 28 van")
     Path("data/train/labelTxt/c.txt").write_bytes(b"\xff")
     with pytest.raises(InputError, match=r"(?s)b\.txt:2: .*c\.txt:1: .*--skip-bad-labels"):
         read()
     notes = "\n".join(read(classes=["van"], skip_bad=True).notes)
-    assert "other classes: 1 Dry Cargo Ship" in notes and "Skipped 2 bad labels" in notes
+    assert "other classes: 1 Dry Cargo Ship" in notes and "Skipped 3 bad labels" in notes
     dataset = DOTAFolderDataset("data/train", only_classes=["van"], skip_bad_labels=True)
     assert [dataset.get_cat_ids(i) for i in range(len(dataset))] == [[0], [0]]
 
