@@ -183,10 +183,10 @@ struct BoxCoder {
     x = turned_x;
   }
 
-  // Python's `angle % pi`.
+  // Python's `angle % pi`. For all but absurd angles one fused step is as exact as fmod, and much quicker.
   static HOST_DEVICE T modulo_pi(T angle) {
-    if (angle >= 0 && angle < kPi) return angle;
-    const T rest = std::fmod(angle, kPi);
+    const T rest =
+        magnitude(angle) < 1e5f ? std::fma(-std::floor(angle / kPi), kPi, angle) : std::fmod(angle, kPi);
     return rest < 0 ? rest + kPi : rest;
   }
 

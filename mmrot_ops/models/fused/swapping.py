@@ -35,7 +35,7 @@ def fuse(model_cfg: Mapping[str, Any], quiet: bool = False) -> ConfigDict:
         name = _name(node)
         twin = _RENAMED.get(name, dict(type=f"Fused{name}"))
         if _is_ours(twin["type"]):
-            if reason := _obstacle(node, name, scope):
+            if reason := _obstacle(node, name, scope, model):
                 left.append(f"{path}: {name}, {reason}")
             else:
                 node.update(twin, type=f"mmrot_ops.{twin['type']}")
@@ -69,12 +69,14 @@ def _is_ours(name: str) -> bool:
     return name in MODELS.module_dict or name in TASK_UTILS.module_dict
 
 
-def _obstacle(node: Mapping[str, Any], name: str, scope: str | None) -> str | None:
+def _obstacle(node: Mapping[str, Any], name: str, scope: str | None, model: Mapping[str, Any]) -> str | None:
     """Why the twin would not compute what this node does."""
     if not _is_stock(node, root.TASK_UTILS if name.endswith("Assigner") else root.MODELS, scope):
         return "which is not the stock class of that name"
     if name.endswith("RoIExtractor") and (layer := _name(node["roi_layer"])) not in layers.__all__:
         return f"because of its layer, {layer}"
+    if name == "StandardRoIHead" and "track_head" in model:
+        return "because the track head reads what its loss leaves in the proposals"
     if name == "MaxIoUAssigner" and (calculator := node.get("iou_calculator")):
         is_known = _name(calculator) in CALCULATORS and _is_stock(calculator, root.TASK_UTILS, scope)
         if not is_known or calculator.get("dtype"):

@@ -11,7 +11,7 @@ from mmengine.registry import MODELS, Registry
 from mmrot_ops.config_files import nodes, type_of
 from mmrot_ops.models import fuse
 from tests.support.detectors import heads_only, stock_and_fused
-from tests.zoo.families import FAMILIES
+from tests.zoo.families import FAMILIES, shipped
 
 
 def ours(model_cfg):
@@ -77,3 +77,8 @@ def test_classes_in_a_config_and_a_projects_own_class_of_a_stock_name(monkeypatc
     assert fuse(dict(type="project.RetinaHead")).type == "project.RetinaHead"
     with DefaultScope.overwrite_default_scope("project"):
         assert fuse(dict(type="RetinaHead")).type == "RetinaHead"
+
+
+def test_a_tracker_keeps_its_roi_head():
+    model = Config.fromfile(next(shipped("mmdet").glob("configs/qdtrack/*_base.py"))).model
+    assert {"FusedRPNHead", "FusedStandardRoIHead"} & set(ours(fuse(model))) == {"FusedRPNHead"}
