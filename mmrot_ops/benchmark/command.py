@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from ..errors import InputError
-from . import peers, report, steps
+from . import counts, peers, report, steps
 from .agreement import Disagreement
 from .catalogue import WORKLOADS
 from .interpreter import Interpreter
@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("mmrot-ops benchmark", description="Time the ops beside their peers.")
     add = parser.add_argument
     add("--steps", action="store_true", help="time whole detectors instead of ops")
+    add("--counts", action="store_true", help="count detectors' operators and waits, stock and fused")
     add(
         "--only",
         nargs="+",
@@ -111,13 +112,22 @@ def _time(options: argparse.Namespace, names: Sequence[str], race: Race) -> list
     return entries
 
 
+def _count(names: Sequence[str]) -> None:
+    if not find_spec("mmrotate"):
+        sys.exit("--counts needs mmrotate. Install the `mmrotate` extra of mmrot_ops.")
+    print(f"{counts.TITLE}\n\n| {' | '.join(counts.HEADING)} |\n|{' --- |' * len(counts.HEADING)}")
+    for name in names:
+        print(f"| {' | '.join(counts.row(name))} |", flush=True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 1 if our code failed or a peer disagreed. Peers' errors are only shown."""
     parser = _parser()
     options = parser.parse_args(argv)
     titles = {name: w.title for name, w in WORKLOADS.items() if options.device in w.devices}
-    if options.steps:
-        titles = {name: detector.title for name, detector in steps.DETECTORS.items()}
+    if options.steps or options.counts:
+        detectors = counts.DETECTORS if options.counts else steps.DETECTORS
+        titles = {name: detector.title for name, detector in detectors.items()}
     for pattern in options.only:
         if not _matching(titles, [pattern]):
             parser.error(f"no workload matches {pattern!r}; --list names them")
@@ -133,6 +143,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not earlier:
             parser.error(f"--rewrite needs figures in {options.out / 'speed.csv'}")
         _write_pages(options)
+        return 0
+    if options.counts:
+        _count(names)
         return 0
     if not shutil.which(options.peer):
         parser.error(f"--peer must name a Python interpreter, got {options.peer}")

@@ -71,6 +71,10 @@ def _model(name: str, way: str, scene: Scene, device: str) -> Any:
     if "roi_head" not in cfg.model:
         cfg.model.test_cfg.update(score_thr=0, nms_pre=scene.objects)
     init_default_scope("mmrotate")
+    if cfg.get("fuse"):
+        from ..models import fuse
+
+        cfg.model = fuse(cfg.model)
     model = MODELS.build(cfg.model)
     torch.manual_seed(0)
     model.init_weights()
@@ -83,17 +87,20 @@ def _model(name: str, way: str, scene: Scene, device: str) -> Any:
     return model.to(device)
 
 
-def _batch(scene: Scene) -> dict[str, Any]:
+def make_batch(scene: Scene, images: int = 1) -> dict[str, Any]:
     from mmdet.structures import DetDataSample
     from mmengine.structures import InstanceData
     from mmrotate.structures import RotatedBoxes
 
     torch.manual_seed(0)
     shape = scene.size, scene.size
-    sample = DetDataSample(metainfo=dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0)))
-    boxes = RotatedBoxes(inputs.boxes(scene.objects, 16, 64, scene.size))
-    sample.gt_instances = InstanceData(bboxes=boxes, labels=torch.randint(15, (scene.objects,)))
-    return dict(inputs=[torch.randint(256, (3, *shape), dtype=torch.uint8)], data_samples=[sample])
+    samples = []
+    for _ in range(images):
+        sample = DetDataSample(metainfo=dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0)))
+        boxes = RotatedBoxes(inputs.boxes(scene.objects, 16, 64, scene.size))
+        sample.gt_instances = InstanceData(bboxes=boxes, labels=torch.randint(15, (scene.objects,)))
+        samples.append(sample)
+    return dict(inputs=list(torch.randint(256, (images, 3, *shape), dtype=torch.uint8)), data_samples=samples)
 
 
 def warm_up(name: str, way: str, scene: Scene, device: str) -> None:
@@ -104,7 +111,7 @@ def enter(name: str, way: str, job: str, scene: Scene, device: str, threads: int
     """Its result is the loss, or the detections' scores."""
     from mmengine.optim import AmpOptimWrapper, OptimWrapper
 
-    model, batch = _model(name, way, scene, device).train(job != PREDICTION), _batch(scene)
+    model, batch = _model(name, way, scene, device).train(job != PREDICTION), make_batch(scene)
     # At a rate of zero every step does the same work.
     sgd = torch.optim.SGD(model.parameters(), lr=0, momentum=0.9, weight_decay=1e-4)
     # A loss scale that is still too large would leave out the optimizer's step.

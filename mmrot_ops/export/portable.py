@@ -9,7 +9,7 @@ from onnx.helper import get_node_attr_value, make_node, make_tensor_value_info
 
 def scans_to_loops(graph: GraphProto) -> None:
     """OpenVINO cannot read a `Scan` whose body uses a tensor from outside. It can read such a `Loop`."""
-    nodes = []
+    nodes: list[NodeProto] = []
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):

@@ -1,6 +1,7 @@
 """From a head's scores and deltas to its final boxes. No shape depends on the data, but inside NMS."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -79,7 +80,9 @@ def _turns(outlines: Tensor, scores: Tensor, groups: Tensor, used: Tensor, iou_t
 
 def result_rows(level_sizes: Sequence[int], classes: int, top_k: int, max_count: int) -> int:
     """How many boxes an image can have."""
-    total = sum(torch.sym_min(size * classes, top_k) if top_k > 0 else size * classes for size in level_sizes)
+    total: Any = sum(
+        torch.sym_min(size * classes, top_k) if top_k > 0 else size * classes for size in level_sizes
+    )
     return torch.sym_min(total, max_count) if max_count > 0 else total
 
 

@@ -11,7 +11,8 @@ from mmrot_ops import config_files
 from mmrot_ops.datasets.generated import generate_folder
 from mmrot_ops.engine.train import train
 from mmrot_ops.errors import InputError
-from tests.support.commands import TINY
+from mmrot_ops.inference import Detector
+from tests.support.commands import TINY, run
 
 QUICK = {"val_dataloader": None, "default_hooks.checkpoint.max_keep_ckpts": 1}
 COSINE = [
@@ -55,6 +56,21 @@ def test_resume_picks_the_run_on_its_own_data(data, old):
     train(TINY, Path("c"), resume="auto", cfg_options=epochs(1))
     assert checkpoints() == ["tiny/epoch_2.pth", "tiny_2/epoch_1.pth", "tiny_3/epoch_1.pth"]
     assert Path("work_dirs/tiny_2/epoch_1.pth").read_bytes() == of_b
+
+
+def test_a_run_resumes_with_or_without_fuse_and_predicts_as_it_last_trained(data):
+    def head(model):
+        return type(model.rpn_head).__name__
+
+    assert head(train(TINY, data, cfg_options=epochs(1)).model) == "OrientedRPNHead"
+    as_format_1("work_dirs/tiny/epoch_1.pth")
+    options = [f"{key}={value}" for key, value in epochs(2).items()]
+    assert run("train", TINY, "--data", data, "--resume", "--fuse", "--cfg-options", *options) == 0
+    fused = "work_dirs/tiny/epoch_2.pth"
+    assert head(Detector.load(fused).model) == head(Detector(TINY, fused).model) == "FusedOrientedRPNHead"
+    assert head(Detector.load(fused, cfg_options={"fuse": False}).model) == "OrientedRPNHead"
+    resumed = train(TINY, data, resume="auto", cfg_options=epochs(3))
+    assert (head(resumed.model), len(rates(resumed))) == ("OrientedRPNHead", 2)
 
 
 def test_data_may_move_or_be_corrected_but_not_replaced(data):

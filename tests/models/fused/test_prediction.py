@@ -6,6 +6,7 @@ from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 
 from mmrot_ops import ops
+from mmrot_ops.benchmark.host_cost import host_cost
 from mmrot_ops.models.fused.twins import FusedRetinaHead
 from tests.support.detectors import feature_maps, heads_only, samples, stock_and_fused
 
@@ -71,6 +72,21 @@ def test_no_detections(family, options):
     stock, fused = stock_and_fused(heads_only(family, options))
     for found in detections(fused, feature_maps(stock)):
         assert found.bboxes.shape == (0, 5) and found.scores.shape == found.labels.shape == (0,)
+
+
+@pytest.mark.parametrize(
+    "family, waits", dict(oriented_rcnn=2, rotated_retinanet=1, s2anet=1, r3det=1, rotated_rtmdet=1).items()
+)
+def test_a_batch_waits_for_the_device_once_for_each_stage(family, waits):
+    costs = []
+    for model in stock_and_fused(heads_only(family)):
+        maps, batch = feature_maps(model), samples()
+        detections(model, maps, batch)
+        with host_cost() as cost:
+            detections(model, maps, batch)
+        costs.append(cost.waits)
+    assert costs[0].total() > 10
+    assert costs[1] == {"tolist": waits}
 
 
 def test_two_refinement_stages():

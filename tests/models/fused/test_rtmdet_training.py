@@ -6,9 +6,9 @@ from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
+from mmrot_ops.benchmark.host_cost import host_cost
 from tests.models.fused.training import config, differences, image, pyramid, step, trainees
 from tests.ops.test_table import RecordOurOps
-from tests.support.waits import recorded_waits
 
 ANGLE_LOSS = dict(type="mmdet.L1Loss", loss_weight=0.3)
 UPRIGHT = dict(use_hbbox_loss=True, loss_bbox=dict(type="mmdet.GIoULoss"))
@@ -114,9 +114,9 @@ def test_a_step_never_waits(name):
     step(twin, maps, [image(1), image(1)])  # fills the caches
     for model in (stock, twin):
         samples = [image(5), image(0)]
-        with recorded_waits() as waits:
+        with host_cost() as cost:
             step(model, maps, samples)
-        found.append(waits)
+        found.append(list(cost.waits.elements()))
     assert len(found[0]) > 20 and found[1] == []
 
 

@@ -6,6 +6,7 @@ from mmdet.models.dense_heads import AnchorHead
 from mmdet.models.roi_heads import StandardRoIHead
 from mmdet.models.task_modules.assigners import MaxIoUAssigner
 
+from mmrot_ops.benchmark.host_cost import host_cost
 from tests.models.fused.training import (
     DETECTORS,
     config,
@@ -16,7 +17,6 @@ from tests.models.fused.training import (
     step,
     trainees,
 )
-from tests.support.waits import recorded_waits
 from tests.zoo.families import shipped
 
 each_detector = pytest.mark.parametrize("name", DETECTORS)
@@ -199,7 +199,7 @@ def test_a_step_never_waits(name):
     step(fused, maps, [image(1), image(1)])  # fills the caches, which other objects must find again
     for model in (stock, fused):
         samples = [image(5), image(0)]
-        with recorded_waits() as waits:
+        with host_cost() as cost:
             step(model, maps, samples)
-        counts.append(waits)
+        counts.append(list(cost.waits.elements()))
     assert len(counts[0]) > 20 and counts[1] == []
