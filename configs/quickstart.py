@@ -3,6 +3,7 @@
 _base_ = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
 
 channels_last = True
+fuse = True
 # The scale is chosen from the labels. Images that are then larger than a tile are cut, never shrunk.
 tiling = dict(size=320, overlap=96, scale="auto")
 

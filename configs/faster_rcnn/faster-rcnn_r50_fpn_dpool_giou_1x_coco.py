@@ -2,6 +2,8 @@
 
 _base_ = "mmdet::dcn/faster-rcnn_r50_fpn_dpool_1x_coco.py"
 
+fuse = True  # read by mmrot-ops train, test and predict
+
 model = dict(
     roi_head=dict(
         bbox_roi_extractor=dict(type="mmrot_ops.PyramidRoIExtractor"),

@@ -2,7 +2,9 @@
 
 _base_ = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
 
-channels_last = True  # read by mmrot-ops train, test and predict
+# Both are read by mmrot-ops train, test and predict.
+channels_last = True
+fuse = True
 
 model = dict(
     roi_head=dict(bbox_roi_extractor=dict(type="mmrot_ops.PyramidRoIExtractor")),

@@ -2,7 +2,9 @@
 
 _base_ = "mmrotate::rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py"
 
-channels_last = True  # read by mmrot-ops train, test and predict
+# Both are read by mmrot-ops train, test and predict.
+channels_last = True
+fuse = True
 
 model = dict(
     bbox_head=dict(reg_decoded_bbox=True, loss_bbox=dict(type="mmrot_ops.RotatedGIoULoss")),

@@ -2,7 +2,9 @@
 
 _base_ = "mmrotate::s2anet/s2anet-le135_r50_fpn_1x_dota.py"
 
-channels_last = True  # read by mmrot-ops train, test and predict
+# Both are read by mmrot-ops train, test and predict.
+channels_last = True
+fuse = True
 
 # mmengine replaces a list instead of merging it, so the entries of the two lists are edited in place.
 _base_.model.bbox_head_refine[0].type = "mmrot_ops.AlignRefineHead"
