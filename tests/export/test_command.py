@@ -59,6 +59,8 @@ def test_no_detections(tmp_path):
     assert export("demo", checkpoint, out, options, size=None) == 0
     model = Detector("demo", checkpoint, "cpu", options).model
     assert assert_same_detections(out, model, [noise(1, 128, 128)]) == [0]
+    if find_spec("openvino"):
+        assert assert_same_detections(out, model, [noise(1, 128, 128)], in_openvino) == [0]
 
 
 @pytest.mark.parametrize(
