@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 STAGE = ROOT / "build/gpu-stage"
 WHEELS = STAGE / "wheels"
 BACKBONE = STAGE / "backbone.safetensors"
+PYTHONS = ["3.10", "3.11", "3.12", "3.13"]
 
 AS_INSTALLED = ["mmengine", "mmcv-lite", "mmdet", "mmrotate"]  # mmcv-lite holds the peer's sources too
 # What those and the check need, beyond the usual packages that docs/cuda.md asks of the machine.
@@ -44,7 +45,7 @@ def gather_backbone() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", default="3.12", metavar="3.N", help="the GPU machine's (default: 3.12)")
+    parser.add_argument("--python", default="3.12", choices=PYTHONS, help="the GPU machine's (default: 3.12)")
     python = parser.parse_args().python
     gather_wheels(python)
     gather_backbone()

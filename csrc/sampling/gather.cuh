@@ -19,9 +19,10 @@ struct CellLanes {
   static constexpr int kSide = kSampleSide, kCount = kSide * kSide * kChannelLanes;
   static constexpr bool kPacked = kPacketSize > 1;
   static constexpr int kStep = kChannelLanes * kPacketSize;  // channels from one load of a lane to its next
-  static constexpr int kLoads =
-      (kPacked ? 64 : 128) / sizeof(Sum<S>) / kPacketSize;  // of a lane, for each tap
-  static constexpr int kSlice = kLoads * kStep;             // channels that a cell's lanes sum at once
+  // Bytes of sums in a lane. Half precision needs registers for converting too, and alone a lane would spill.
+  static constexpr int kSumBytes = kPacked || (kCount == 1 && sizeof(S) == 2) ? 64 : 128;
+  static constexpr int kLoads = kSumBytes / sizeof(Sum<S>) / kPacketSize;  // of a lane, for each tap
+  static constexpr int kSlice = kLoads * kStep;  // channels that a cell's lanes sum at once
   static constexpr int kBlocksAtOnce =
       sizeof(S) == 8 ? 1 : 2;  // on a multiprocessor, which caps the registers
 
@@ -65,11 +66,11 @@ struct Corners {
       at[k] = image + (y.pixel[k / 2] * map.width + x.pixel[k % 2]) * map.pixel_stride();
   }
 
-  // Loads the four, and moves on by `stride` elements. In rising order, ptxas spills a register on sm_90.
+  // Loads the four, and moves on by `stride` elements.
   template <class Load>
   __device__ void take(Load (&taps)[4], int64_t stride) {
     UNROLL
-    for (int k = 3; k >= 0; --k) taps[k] = load_packet<Load>(at[k]), at[k] += stride;
+    for (int k = 0; k < 4; ++k) taps[k] = load_packet<Load>(at[k]), at[k] += stride;
   }
 };
 

@@ -75,6 +75,10 @@ def _model(name: str, way: str, scene: Scene, device: str) -> Any:
         from ..models import fuse
 
         cfg.model = fuse(cfg.model)
+    if cfg.get("fuse"):
+        from ..models import fuse
+
+        cfg.model = fuse(cfg.model, quiet=True)
     model = MODELS.build(cfg.model)
     torch.manual_seed(0)
     model.init_weights()

@@ -114,7 +114,10 @@ def test_openmmlabs_options(demo, folder, ap50, own):
 
 def test_the_config_may_be_left_out_or_stand_anywhere(data, capsys):
     assert run("test", OLD_CHECKPOINT, "--data", data, "--out", "a") == 0
-    assert run("test", "demo", "--data", data, OLD_CHECKPOINT, "--out", "b") == 0
+    # The demo's config is fused, and the twins round differently.
+    assert (
+        run("test", "demo", "--data", data, OLD_CHECKPOINT, "--out", "b", "--cfg-options", "fuse=False") == 0
+    )
     assert (
         Path("a/detections/detections.json").read_text() == Path("b/detections/detections.json").read_text()
     )

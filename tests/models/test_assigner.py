@@ -7,6 +7,7 @@ import torch
 from mmdet.models.task_modules.assigners import MaxIoUAssigner
 from mmdet.registry import TASK_UTILS
 from mmdet.structures.bbox import convert_box_type
+from mmengine import DefaultScope
 from mmengine.structures import InstanceData
 
 from mmrot_ops.models import FusedMaxIoUAssigner
@@ -99,7 +100,9 @@ def test_plain_tensors_may_carry_scores():
 
 def test_rotated_boxes_are_not_read_as_corners_with_a_score():
     stock = MaxIoUAssigner(0.5, 0.3, iou_calculator=dict(type="mmrotate.RBboxOverlaps2D"))
-    assert_same_assignment(FusedMaxIoUAssigner(0.5, 0.3).assign(*scene()), stock.assign(*scene()))
+    with DefaultScope.overwrite_default_scope("mmrotate"):
+        assigner = FusedMaxIoUAssigner(0.5, 0.3)
+    assert_same_assignment(assigner.assign(*scene()), stock.assign(*scene()))
 
 
 def test_boxes_of_another_kind_are_refused():

@@ -1,5 +1,6 @@
 """mmdet's `MaxIoUAssigner` without the boxes × priors matrix."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -92,6 +93,9 @@ class FusedMaxIoUAssigner(MaxIoUAssigner):
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # mmdet's default names no scope, and so is not found in mmrotate's.
+        if "iou_calculator" not in inspect.signature(super().__init__).bind(*args, **kwargs).arguments:
+            kwargs["iou_calculator"] = dict(type="mmdet.BboxOverlaps2D")
         super().__init__(*args, **kwargs)
         self._calculator = type(self.iou_calculator).__name__
         if self._calculator not in CALCULATORS:
