@@ -62,16 +62,16 @@ def masked_conv2d(
     "features",
     "weight",
     "bias",
-    large=dict(count=1, channels=(256, 80), size=(100, 168), stride=1),
+    large=dict(count=1, channels=256, outputs=80, size=(100, 168), stride=1),
 )
 def _(
-    count: int = 1, channels: tuple[int, int] = (4, 3), size: tuple[int, int] = (6, 7), stride: int = 2
+    count: int = 1, channels: int = 4, outputs: int = 3, size: tuple[int, int] = (6, 7), stride: int = 2
 ) -> Arguments:
     return dict(
-        features=torch.randn(count, channels[0], *size),
+        features=torch.randn(count, channels, *size),
         mask=torch.rand(count, *[(side - 1) // stride + 1 for side in size]) < 0.3,
-        weight=torch.randn(channels[1], channels[0], 3, 3),
-        bias=torch.randn(channels[1]),
+        weight=torch.randn(outputs, channels, 3, 3),
+        bias=torch.randn(outputs),
         padding=1,
         stride=stride,
     )

@@ -21,15 +21,15 @@ def cut_to_tf32(tensor):
     return (tensor.contiguous().view(torch.int32) & -(1 << 13)).view(torch.float32)
 
 
-def in_tf32(op, gain=1.0):
+def in_tf32(row, gain):
     """The op as tensor cores would run it at their worst: cutting the operands off, not rounding them."""
 
-    @functools.wraps(op)
+    @functools.wraps(row.op)
     def cut(**arguments):
-        for name in ("input", "weight"):
+        for name in (row.features[0], "weight"):
             value = arguments[name]
             arguments[name] = value + (cut_to_tf32(value.detach()) - value.detach())
-        output = op(**arguments) * gain
+        output = row.op(**arguments) * gain
         output.register_hook(cut_to_tf32)
         return output
 
@@ -39,7 +39,7 @@ def in_tf32(op, gain=1.0):
 @over_convolutions
 def test_doctor_allows_tf32_and_no_more(row):
     def fault(gain):
-        return doctor.fault(dataclasses.replace(row.sample, op=in_tf32(row.op, gain)), row.reference, "cpu")
+        return doctor.fault(dataclasses.replace(row.sample, op=in_tf32(row, gain)), row.reference, "cpu")
 
     assert fault(gain=1.0) is None
     assert "not close" in fault(gain=1.01)
