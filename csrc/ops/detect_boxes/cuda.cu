@@ -107,7 +107,7 @@ __device__ unsigned clashes(const BoundedBox<Box, T>* tile, unsigned rivals, con
 
 // A block plays the greedy choice for one group of one image, a thread for each of the next kThreads boxes.
 template <template <class> class Box, class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     suppress_groups(GRID_CONSTANT Detection<T> d, Candidates<Box, T> all, int32_t* survivor_lists,
                     int64_t room) {
   __shared__ BoundedBox<Box, T> tile[kThreads];
