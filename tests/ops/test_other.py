@@ -72,6 +72,13 @@ def test_focal_loss_of_extreme_logits(dtype, device):
     assert loss[0, 3].isnan() and grad[0, 3].isnan()
 
 
+@pytest.mark.parametrize("form", [ops, reference])
+def test_focal_gradient_of_infinite_logits(form):
+    logits = torch.tensor([[math.inf, -math.inf]] * 2, requires_grad=True)
+    loss = form.sigmoid_focal_loss(logits, torch.tensor([0, 1]), reduction="none")
+    assert torch.autograd.grad(loss, logits, torch.ones(2, 2))[0].tolist() == [[0, 0], [0.75, -0.25]]
+
+
 @over_devices
 def test_focal_target_beyond_background(device):
     arguments = torch.zeros(2, 3, device=device), torch.tensor([3, 4], device=device)
