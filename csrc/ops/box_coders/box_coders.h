@@ -146,8 +146,8 @@ struct BoxCoder {
       const Box g = moved(p, d);
       if (edge_swap && !(g.w > g.h)) grad = {grad.x, grad.y, grad.h, grad.w, grad.angle};
       if (proj_xy) rotate(grad.x, grad.y, -p.angle);
-      out[0] = magnitude(p.w * d[0]) <= max_shift() ? grad.x * p.w : 0;
-      out[1] = magnitude(p.h * d[1]) <= max_shift() ? grad.y * p.h : 0;
+      out[0] = (magnitude(p.w * d[0]) > max_shift() ? 0 : grad.x) * p.w;
+      out[1] = (magnitude(p.h * d[1]) > max_shift() ? 0 : grad.y) * p.h;
       out[2] = log_ratio(d[2]) == d[2] ? grad.w * g.w : 0;
       out[3] = log_ratio(d[3]) == d[3] ? grad.h * g.h : 0;
       out[4] = grad.angle * angle_unit;
