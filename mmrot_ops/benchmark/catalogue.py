@@ -60,6 +60,8 @@ def sampled(op: str, count: int | None = None) -> Arguments:
         tensor.requires_grad_()
     call = inspect.signature(sample.op).bind(**arguments)
     call.apply_defaults()
+    if dropped := sorted(arguments.keys() & call.kwargs.keys()):
+        raise TypeError(f"A workload passes arguments by position, but {op} takes {dropped} by name only")
     return call.args
 
 

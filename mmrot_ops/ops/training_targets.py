@@ -31,6 +31,7 @@ def training_targets(
     rule: IoURule,
     coder: BoxCoder | None = None,
     sampling: Sampling | None = None,
+    seeds: Tensor | None = None,
     *,
     pos_weight: float = 1.0,
     valid: Tensor | None = None,
@@ -39,7 +40,6 @@ def training_targets(
     compared_priors: Tensor | None = None,
     compared_boxes: Tensor | None = None,
     boxes_as_priors: Tensor | None = None,
-    seeds: Tensor | None = None,
 ) -> Targets:
     """Assign, sample and encode a whole batch. No size depends on the data, so the host never waits.
 

@@ -96,6 +96,7 @@ def training_targets(
     rule: IoURule,
     coder: BoxCoder | None = None,
     sampling: Sampling | None = None,
+    seeds: Tensor | None = None,
     *,
     pos_weight: float = 1.0,
     valid: Tensor | None = None,
@@ -104,7 +105,6 @@ def training_targets(
     compared_priors: Tensor | None = None,
     compared_boxes: Tensor | None = None,
     boxes_as_priors: Tensor | None = None,
-    seeds: Tensor | None = None,
 ) -> Targets:
     """The definition, an image at a time."""
     if is_traced(priors):

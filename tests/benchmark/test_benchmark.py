@@ -285,3 +285,9 @@ def test_whole_steps(tmp_path):
         ("s2anet-prediction", ""),
     ]
     assert all(float(row["bridge_ms"]) > 0 and 0 < float(row["note"].partition("%")[0]) < 100 for row in rows)
+
+
+def test_a_workload_keeps_the_seeds_of_its_sample():
+    workload = WORKLOADS["training-targets"]
+    arguments, op = workload.make(), workload.ours()
+    assert torch.equal(op(*arguments).indices, op(*arguments).indices)
