@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -13,8 +14,8 @@ import numpy as np
 from ..errors import InputError, raise_problems
 from . import layout
 from .images import IMAGE_SUFFIXES, list_files, open_image
+from .images.files import name_in
 from .labels import Annotations, Label, coco, dota, labelme, rolabelimg, yolo
-from .labels.record import file_key
 from .layout import LAYOUT, LabelSet
 
 SKIP_ADVICE = "`--skip-bad-labels` goes on without the bad labels."
@@ -96,20 +97,22 @@ class Split:
     def _read(self) -> None:
         if (folder := layout.image_folder(self.root)) is None:
             cause = "holds no image" if self.root.is_dir() else "no such folder"
-            raise InputError(f"{self.root}: {cause}. A data folder holds {LAYOUT}")
-        images, self.skipped, self.problems = list_files(folder, IMAGE_SUFFIXES)
-        self.source = source = self._choose_labels(folder)
+            raise InputError(f"{self.root}: {cause}. {layout.advice(self.root.parent)}")
+        nested = layout.is_nested(self.root, folder)
+        images, self.skipped, self.problems = list_files(folder, IMAGE_SUFFIXES, nested)
+        sets = layout.label_sets(self.root, folder)
+        if not (images or sets):  # COCO's may lie in subfolders.
+            raise InputError(f"{folder}: holds no image ({', '.join(IMAGE_SUFFIXES)})")
+        self.source = source = self._choose_labels(sets, folder)
         if source.format == layout.COCO:
             self._read_coco(source.path, folder, images)
-        elif not images:
-            raise InputError(f"{folder}: holds no image ({', '.join(IMAGE_SUFFIXES)})")
         else:
-            self._read_files(source, folder, images)
-        label_files = {scene.label_file for scene in self.scenes}
+            self._read_files(source, folder, images, nested)
+        label_files = {scene.label_file for scene in self.scenes} | {source.path, source.path.parent}
         self.skipped = [path for path in dict.fromkeys(self.skipped) if path not in label_files]
 
-    def _choose_labels(self, images: Path) -> LabelSet:
-        sets, own = layout.label_sets(self.root, images), self.root / "labelTxt"
+    def _choose_labels(self, sets: list[LabelSet], images: Path) -> LabelSet:
+        own = self.root / "labelTxt"
         if images == self.root / "images" and LabelSet(layout.DOTA, own) in sets:
             self.rivals = [other for other in sets if other != LabelSet(layout.DOTA, own)]
             return LabelSet(layout.DOTA, own)
@@ -124,11 +127,11 @@ class Split:
             f"A data folder holds {LAYOUT}"
         )
 
-    def _read_files(self, source: LabelSet, folder: Path, images: dict[str, Path]) -> None:
+    def _read_files(self, source: LabelSet, folder: Path, images: dict[str, Path], nested: bool) -> None:
         suffix = layout.SUFFIXES[source.format]
-        files, others, clashes = list_files(source.path, [suffix])
+        files, others, clashes = list_files(source.path, [suffix], nested)
         self.skipped += [
-            path for path in others if path != folder and images.get(file_key(path.stem)) != path
+            path for path in others if path != folder and images.get(name_in(folder, path)) != path
         ]
         self.problems += clashes
         read = self._reader(source, {path: images[name] for name, path in files.items() if name in images})
@@ -172,17 +175,16 @@ class Split:
 
     def _read_coco(self, path: Path, folder: Path, images: dict[str, Path]) -> None:
         entries, self.bad_labels = coco.read(path)
-        by_name = {file_key(image.name): image for image in images.values()}
         taken: dict[Path, str] = {}
         for file_name, found in entries:
-            image = _inside(folder, file_name) or by_name.get(file_key(PureWindowsPath(file_name).name))
+            image = _inside(folder, file_name) or _named(images, file_name)
             if image is None:
                 self.bad_labels.append(f"{path}: the image {file_name!r} is not in {folder}")
             elif image in taken:
                 self.problems.append(f"{path}: {taken[image]!r} and {file_name!r} both mean {image}")
             else:
                 taken[image] = file_name
-                self._add(file_key(str(image.relative_to(folder).with_suffix(""))), image, found)
+                self._add(name_in(folder, image), image, found)
         self.scenes.sort(key=lambda scene: scene.image)
         holders = {parent for image in taken for parent in image.parents}
         self.skipped = [other for other in self.skipped if other not in holders]
@@ -257,6 +259,15 @@ def _size(path: Path) -> tuple[int, int]:
     except InputError:
         return _ANY_SIZE
     return image.width, image.height
+
+
+def _named(images: dict[str, Path], file_name: str) -> Path | None:
+    """The image with a path's last name. X-AnyLabeling's may lack the suffix."""
+    path = PureWindowsPath(unicodedata.normalize("NFC", file_name))
+    if path.suffix.lower() not in IMAGE_SUFFIXES:
+        return images.get(path.name)
+    image = images.get(path.stem)
+    return image if image and image.suffix.lower() == path.suffix.lower() else None
 
 
 def _inside(folder: Path, name: str) -> Path | None:

@@ -38,6 +38,10 @@ LAYOUTS = [
     ("COCO", "{}", "{}/_annotations.coco.json", "valid"),
     ("COCO", "images", "annotations/{}.json", "val"),
     ("COCO", "images/{}", "annotations/instances_{}.json", "Validation"),
+    ("COCO", "{}", "{}.json", "val"),
+    ("COCO", "{}", "annotations/coco_{}.json", "val"),
+    ("YOLO-OBB", "Images/{}", "Labels/{}", "val"),
+    ("roLabelImg", "{}", "{}_xml", "val"),
     ("LabelMe", "{}", "{}", "val"),
     ("LabelMe", "{}/images", "{}/my jsons", "val"),
     ("roLabelImg", "{}/images", "{}/images", "val"),
@@ -104,6 +108,10 @@ def test_each_layout_gives_the_same_objects(kind, images, labels, val):
         ("LabelMe", ".", "."),
         ("LabelMe", "images", "annotations"),
         ("roLabelImg", "images", "xml"),
+        ("roLabelImg", "photos", "xml"),
+        ("DOTA", "trainval/images", "trainval/annfiles"),
+        ("YOLO-OBB", "images/harbour", "labels/harbour"),
+        ("COCO", "images/harbour", "annotations/instances_harbour.json"),
     ],
 )
 def test_a_flat_folder_gives_up_a_fifth(kind, images, labels):
@@ -113,6 +121,35 @@ def test_a_flat_folder_gives_up_a_fifth(kind, images, labels):
     assert objects(train) | objects(val) == objects(read()) == scenes
     assert len(train.scenes) + len(val.scenes) == 20 and 2 <= len(val.scenes) <= 6
     assert f"{len(val.scenes)} of the 20 images are held out" in val.report()[-1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"), [("YOLO-OBB", "labels/train"), ("COCO", "annotations/instances_train.json")]
+)
+def test_the_subfolders_that_cvat_keeps_are_read(kind, labels):
+    scenes = {"north/a": [VAN], "south/a": [SHIP]}
+    for name in scenes:
+        Path("data/images/train", name).parent.mkdir(parents=True)
+    export(kind, "images/train", labels, scenes)
+    assert objects(read()) == scenes and not read().skipped
+
+
+def test_a_path_beside_the_export_says_where_it_is():
+    export("DOTA", "v1/train/images", "v1/train/labelTxt", {"a": [VAN]})
+    with pytest.raises(InputError, match=r"Did you mean \S+data/v1\?"):
+        read()
+    with pytest.raises(InputError, match="is a file; give the folder"):
+        locate(Path("data/data.yaml"), "train")
+
+
+def test_cocos_crowds_are_masks_and_x_anylabelings_names_have_no_suffix():
+    export("COCO", "images", "result.json", {"a.b": [VAN]})
+    content = json.loads(Path("data/result.json").read_text())
+    content["images"][0]["file_name"] = "a.b"
+    mask = dict(counts=[16000], size=SIZE[::-1])
+    content["annotations"][0].update(iscrowd=1, segmentation=mask, bbox=[4, 8, 40, 20])
+    put("result.json", json.dumps(content))
+    assert objects(read()) == {"a.b": [(VAN[0], "van", 101)]}
 
 
 def test_the_held_out_images_stay_so_and_take_no_class_or_copy_from_training():
@@ -213,6 +250,7 @@ def corners_of_one(split):
     [
         ("rectangle", [[[44, 28], [4, 8]]], VAN[0]),
         ("rectangle", [VAN[0]], VAN[0]),
+        ("ellipse", [SHIP[0]], SHIP[0]),
         ("circle", [[[20, 20], [23, 24]]], [(15, 15), (25, 15), (25, 25), (15, 25)]),
         ("polygon", [[*SHIP[0], SHIP[0][0]]], SHIP[0]),
         ("polygon", [[*SHIP[0], [95, 55]]], SHIP[0]),

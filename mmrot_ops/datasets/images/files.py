@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cv2
@@ -14,14 +14,31 @@ IMAGE_SUFFIXES = (".avif", ".bmp", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".pp
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF
 
 
-def list_files(folder: Path, suffixes: Iterable[str]) -> tuple[dict[str, Path], list[Path], list[str]]:
+def entries(folder: Path, nested: bool = False) -> Iterator[Path]:
+    """What a folder holds, but for hidden files. If `nested`, each subfolder gives way to what it holds."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "__MACOSX")):
+            continue
+        if nested and path.is_dir() and not path.is_symlink():  # A link may lead in a circle.
+            yield from entries(path, nested)
+        else:
+            yield path
+
+
+def name_in(folder: Path, path: Path) -> str:
+    """What pairs an image with its labels: its path within the folder, less the suffix."""
+    name = "/".join([*path.parts[len(folder.parts) : -1], path.stem])
+    return unicodedata.normalize("NFC", name)  # macOS stores accents apart from their letters
+
+
+def list_files(
+    folder: Path, suffixes: Iterable[str], nested: bool = False
+) -> tuple[dict[str, Path], list[Path], list[str]]:
     """Return the folder's files of these types by name, its other visible entries, and clashing names."""
     found: dict[str, Path] = {}
     others, problems = [], []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        name = unicodedata.normalize("NFC", path.stem)  # macOS stores accents apart from their letters
+    for path in entries(folder, nested):
+        name = name_in(folder, path)
         if path.suffix.lower() not in suffixes or path.is_dir():
             others.append(path)
         elif found.setdefault(name, path) != path:

@@ -32,7 +32,7 @@ def read(path: Path) -> tuple[list[tuple[str, Annotations]], list[str]]:
                 entry = attributes | entry
             crowd = difficulty_of(entry.get("iscrowd"))
             difficulty = HARDEST + 1 if crowd else difficulty_of(entry.get("difficult"))
-            found.add(_outline(entry), names[category], difficulty, place)
+            found.add(_outline(entry, bool(crowd)), names[category], difficulty, place)
     return list(images.values()), orphans.bad_rows
 
 
@@ -43,8 +43,11 @@ def _by_id(path: Path, content: dict[str, Any], key: str) -> dict[str, dict]:
     return entries
 
 
-def _outline(entry: dict[str, Any]) -> list[float]:
-    if (parts := entry.get("segmentation")) and parts != [[]]:
+def _outline(entry: dict[str, Any], crowd: bool) -> list[float]:
+    parts = entry.get("segmentation")
+    if crowd and isinstance(parts, dict):  # COCO stores every crowd as a mask. It is only to be ignored.
+        parts = None
+    if parts and parts != [[]]:
         if not isinstance(parts, list):
             raise InputError("the segmentation is a mask; export polygons")
         rings = [numbers(part, "segmentation") for part in (parts if isinstance(parts[0], list) else [parts])]

@@ -61,7 +61,10 @@ def _corners(fields: list[str]) -> list[float]:
     corners = [number(field, column) for column, field in zip(ROW.split()[:8], fields, strict=False)]
     numbered = len(fields) == 10 and fields[8].isdigit() and is_number(fields[9])
     if is_number(fields[8]) and not numbered:
-        raise InputError(f"expected a class name after the eight coordinates, found the number {fields[8]}")
+        advice = ". If this is YOLO-OBB, its coordinates must run from 0 to 1" * (len(fields) == 9)
+        raise InputError(
+            f"expected a class name after the eight coordinates, found the number {fields[8]}{advice}"
+        )
     return corners
 
 

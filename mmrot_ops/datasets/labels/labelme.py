@@ -8,6 +8,8 @@ from ...errors import InputError
 from .record import Annotations, box_outline, difficulty_of, numbers, read_json
 
 MARK = '"shapes"'
+# X-AnyLabeling stores an ellipse as the corners of its box.
+_KINDS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral", "ellipse", "rectangle", "circle")
 
 
 def read(path: Path) -> Annotations:
@@ -36,7 +38,7 @@ def _kind(shape: dict[str, Any]) -> Any:
 
 def _outline(shape: dict[str, Any]) -> list[float]:
     kind, listed = _kind(shape), shape.get("points")
-    if kind not in ("polygon", "rotation", "oriented_rectangle", "quadrilateral", "rectangle", "circle"):
+    if kind not in _KINDS:
         raise InputError(f"a shape of the type {kind!r:.40} gives no box")
     points = [numbers(point, "a point") for point in listed] if isinstance(listed, list) else []
     if not points or any(len(point) != 2 for point in points):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -126,10 +125,6 @@ def class_name(name: Any) -> str:
     if not words or not words.isprintable():
         raise InputError(f"the class is {name!r:.60}; it must be a name of visible characters")
     return words
-
-
-def file_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS stores accents apart from their letters
 
 
 def box_outline(cx: float, cy: float, width: float, height: float, angle: float = 0) -> list[float]:
