@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from ...errors import InputError
-from .stretch import Stretch
+from .stretch import Stretch, fit_stretches
 
 Bounds = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -101,13 +101,14 @@ class Raster:
         return digest.digest()
 
     @cached_property
-    def _stretch(self) -> Stretch:
+    def _stretches(self) -> list[Stretch]:
         if self._source.dtype == np.int8:
-            return Stretch(-128, 127)
-        pieces = map(self._source.read, self._pieces(self._clip(None)))
-        return Stretch.fit(
-            (pixels, np.ones(pixels.shape, bool) if valid is None else valid) for pixels, valid in pieces
-        )
+            return [Stretch(-128, 127)]
+        return fit_stretches(map(self._source.read, self._pieces(self._clip(None))))
+
+    def _stretch(self, pixels: np.ndarray) -> np.ndarray:
+        bands = zip(range(pixels.shape[2]), itertools.cycle(self._stretches))
+        return np.dstack([stretch(pixels[..., band]) for band, stretch in bands])
 
     def _clip(self, window: Bounds | None) -> Bounds:
         left, top, right, bottom = window or (0, 0, self.width, self.height)

@@ -54,6 +54,25 @@ def test_a_border_does_not_count(tmp_path, dtype, fill, tagged):
     assert not tagged or not read[200:].any()
 
 
+@pytest.mark.parametrize(("fills", "dead"), [((60000,), 65535), ((-9999, 0), -3e38), ((0, 20000, 30000), -1)])
+def test_nor_do_several_fills_beside_a_dead_pixel(fills, dead):
+    pixels = np.vstack([FINE * 4 + 5100, *(np.full((50, 240, 3), fill) for fill in fills)])
+    pixels[-1, -1] = dead
+    assert error(open_image(pixels.astype(np.float32)).read()[:200]) <= 1
+
+
+def test_bands_that_lie_apart_are_stretched_apart():
+    grey = cv2.normalize(cv2.blur(FINE.mean(axis=2), (5, 5)), None, 0, 255, cv2.NORM_MINMAX)[..., None]
+    hazy = (grey * (2.5, 3.5, 3) + (520, 330, 150)).round().astype(np.uint16)
+    read = open_image(hazy).read().astype(int)
+    assert np.ptp(read, axis=2).max() <= 2 and np.ptp(read) == 255
+
+
+def test_open_water_keeps_its_colour():
+    sea = open_image(np.random.default_rng(0).normal((1700, 1450, 1150), 20, (99, 99, 3))).read()
+    assert (np.diff(sea.mean(axis=(0, 1))) < -60).all()
+
+
 def test_glints_do_not_darken_a_satellite_scene():
     pixels = FINE * 3 + 200
     glints = RNG.random(SCENE.shape[:2]) < 0.003
