@@ -19,6 +19,7 @@ EXTRAS = {
         "huggingface_hub",
         "safetensors",
         "rasterio",
+        "noto_cjk_sans_jp_regular",
     },
     "onnx": {"onnx", "onnxscript", "onnxruntime"},
 }

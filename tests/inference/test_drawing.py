@@ -1,5 +1,9 @@
-import numpy as np
+from dataclasses import replace
 
+import numpy as np
+import pytest
+
+from mmrot_ops.evaluation import plots
 from mmrot_ops.inference import drawing
 from mmrot_ops.inference.detections import Detections
 
@@ -23,6 +27,27 @@ def test_each_outcome_has_its_colour():
     picture = drawing.draw_outcomes(WATER, *(boats([(x, 200)]) for x in (100, 300, 500)), 1000)
     for x, colour in zip((100, 300, 500), (drawing.HIT, drawing.MISS, drawing.FALSE_ALARM), strict=True):
         assert (picture[160:240, x - 20 : x + 20] == colour).all(axis=2).any()
+
+
+@pytest.mark.filterwarnings("error")  # matplotlib warns of each character that its fonts lack.
+@pytest.mark.parametrize("names", [("车辆", "船舶"), ("항공", "선박"), ("Дом", "Лес"), ("$a$", "$\\b")])
+def test_a_class_is_written_in_its_own_script(names):
+    first, second = (drawing.draw(WATER, replace(boats([(300, 200)]), classes=[name]), 999) for name in names)
+    assert not np.array_equal(first, second)
+    plots.confusion(np.eye(3, dtype=int), names).draw_without_rendering()
+    figure = plots.precision_recall("AP", {"": [(name, np.ones(1), np.ones(1)) for name in names]})
+    figure.draw_without_rendering()
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 1], [1, 1]]  # One detection gives a line.
+
+
+def test_a_legend_that_would_hide_the_image_goes_below_it():
+    found = replace(
+        boats([(9, 9)] * 40), labels=np.arange(40), classes=[f"Cargo Ship {i}" for i in range(40)]
+    )
+    picture = drawing.draw(WATER, found, 1000)
+    assert np.array_equal(picture[60:400], WATER[60:])
+    _, areas = np.unique(picture[400:].reshape(-1, 3), axis=0, return_counts=True)
+    assert (areas == 100).sum() >= 40  # a square of its own colour for each class
 
 
 def test_nothing_is_drawn_for_nothing():
