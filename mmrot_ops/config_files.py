@@ -2,13 +2,16 @@
 
 import os
 import traceback
+from collections import UserString
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
+from mmengine.config.lazy import LazyAttr, LazyObject
 from mmengine.fileio import list_from_file
 
+from .config_options import merge_options
 from .errors import InputError
 
 SHIPPED = Path(__file__).parent / "configs"
@@ -60,10 +63,7 @@ def load(name: str | os.PathLike, options: Mapping[str, Any] | None = None) -> C
         raise InputError(str(error)) from error
     # The runner prints the config five times and once per checkpoint, and yapf takes half a second each time.
     object.__setattr__(cfg, "_format_python_code", False)
-    try:
-        cfg.merge_from_dict(dict(options or {}))
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"--cfg-options do not fit {path}: {error}") from error
+    merge_options(cfg, options)
 
     for stage in STAGES:
         for node in nodes(cfg.get(f"{stage}_dataloader")):
@@ -90,6 +90,36 @@ def _describe(error: Exception, path: Path) -> str:
         return f"{file}:{syntax.lineno}: syntax error: {syntax.msg}"
     lines = [f":{line}" for frame, line in frames if frame.f_code.co_filename == file]
     return f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
+
+
+def text_of(cfg: Config) -> str:
+    """The config as a file that reads back the same.
+
+    mmengine writes an imported class as its dotted name, which many builders cannot look up.
+    """
+    names: dict[str, str] = {}
+
+    def named(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: named(child) for key, child in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(named, value))
+        if not isinstance(value, LazyObject | LazyAttr):
+            return value
+        path = f"{value.module}.{value}"
+        name = path.rpartition(".")[2]
+        taken = name in names.values() or name in cfg.to_dict()
+        # mmengine puts no quotes around what is not a `str`.
+        return UserString(names.setdefault(path, f"{name}_{len(names)}" if taken else name))
+
+    settings = named(cfg._to_lazy_dict())
+    if not names:
+        return cfg.dump()
+    imports = []
+    for path, alias in names.items():
+        module, _, name = path.rpartition(".")
+        imports.append(f"from {module} import {name}" + f" as {alias}" * (alias != name))
+    return "\n".join([*sorted(imports), "", Config(settings, format_python_code=False).pretty_text])
 
 
 def class_names(classes: Any) -> tuple[str, ...]:

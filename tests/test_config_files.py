@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from mmengine.config import Config
+from mmengine.registry import MODELS
 
 from mmrot_ops import config_files
 from mmrot_ops.errors import InputError
@@ -56,6 +57,51 @@ def test_a_mistyped_import_of_a_pure_python_config_is_placed(line):
     Path("pure.py").write_text(f"{line}\nmodel = dict(neck=dict(type=FPM))")
     with pytest.raises(InputError, match=r"Failed to import .* in pure\.py, line 1"):
         config_files.load("pure.py")
+
+
+def test_a_pure_python_config_is_saved_with_its_imports():
+    """A function hides the module of `SmoothL1Loss`, so mmengine cannot find it by its dotted name."""
+    Path("pure.py").write_text("""
+import torch
+from mmcv.ops import nms
+from mmcv.transforms import Resize
+from mmdet.datasets.transforms import Resize as Other
+from mmdet.models.losses.smooth_l1_loss import SmoothL1Loss
+
+model = dict(loss=dict(type=SmoothL1Loss), nms=dict(type=nms), dtype=torch.float16, name="mmcv.ops.nms")
+steps = [dict(type=Resize), dict(type=Other), (Resize, 1)]
+""")
+    cfg = config_files.load("pure.py")
+    Path("saved.py").write_text(config_files.text_of(cfg))
+    saved = Config.fromfile("saved.py")
+    assert saved.to_dict() == cfg.to_dict() and saved.model.name == "mmcv.ops.nms"
+    assert MODELS.build(saved.model.loss).beta == 1 and callable(saved.model.nms.type)
+    assert saved.steps[0].type is cfg.steps[0].type is not saved.steps[1].type
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("max_epochs", "is no setting. Did you mean train_cfg.max_epochs?"),
+        ("tilling.scale", "is no setting. Did you mean tiling.scale?"),
+        ("train_pipeline.1.prob", "train_pipeline is a variable whose value the config has already used"),
+        ("model.test_cfg.score_thr", "Did you mean model.test_cfg.rcnn.score_thr?"),
+        ("model.train_cfg.rcnn.anything", "adds a key that the config does not have"),
+        ("default_hooks.checkpoint.intervl", "Did you mean default_hooks.checkpoint.interval?"),
+    ],
+)
+def test_a_key_that_nothing_may_read_is_named_and_kept(key, message, capsys):
+    value = config_files.load("quickstart", {key: 7})
+    for part in key.split("."):
+        value = value[int(part) if part.isdecimal() else part]
+    assert value == 7 and message in capsys.readouterr().err
+
+
+def test_a_key_that_users_rightly_add_passes_in_silence(capsys):
+    keys = """load_from label_options.skip_bad compile train_cfg.val_begin train_dataloader.pin_memory
+        train_dataloader.dataset.metainfo.classes default_hooks.checkpoint.save_best param_scheduler.0.end"""
+    config_files.load("quickstart", dict.fromkeys(keys.split(), 1))
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
