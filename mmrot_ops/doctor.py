@@ -29,9 +29,9 @@ _OPENMMLAB = {
 }
 _TESTED = {
     "mmengine": ("0.11.0rc3", "0.10.12"),
-    "mmcv": ("2.0.1", "2.1.0", "2.3.6"),
-    "mmdet": ("3.1.0", "3.3.0", "3.5.1"),
-    "mmrotate": ("1.0.0rc1", "1.2.1"),
+    "mmcv": ("1.7.2", "2.0.1", "2.1.0", "2.2.0", "2.3.6"),
+    "mmdet": ("2.28.2", "3.1.0", "3.3.0", "3.5.1"),
+    "mmrotate": ("0.3.4", "1.0.0rc1", "1.2.1"),
 }
 _REINSTALL = 'In the mmrot_ops source, run `pip install --no-build-isolation ".[mmrotate]"`'
 
@@ -164,7 +164,8 @@ def _check_overwriting() -> Iterator[str]:
     for names in _OPENMMLAB.values():
         found = [(name, str(d.locate_file(""))) for name in names for d in metadata.distributions(name=name)]
         for (first, place), (second, other_place) in itertools.combinations(found, 2):
-            if first != second and place == other_place:
+            # conda's mmcv brings mmengine-lite, which is mmengine with fewer requirements.
+            if first != second and place == other_place and (first, second) != ("mmengine", "mmengine-lite"):
                 yield f"{first} and {second} have overwritten each other. Uninstall both, then install one."
 
 

@@ -119,10 +119,10 @@ def test_without_the_pth_file_an_import_of_ours_installs_the_bridge(tmp_path):
 
 def test_openmmlab_sees_an_ext():
     from mmcv.utils import collect_env
-    from mmengine.utils.dl_utils import mmcv_full_available
 
-    assert mmcv_full_available()
     assert collect_env()["MMCV Compiler"].startswith("mmrot_ops ")
+    utils = pytest.importorskip("mmengine.utils.dl_utils", reason="mmcv 1 has no mmengine")
+    assert utils.mmcv_full_available()
 
 
 def test_an_op_that_we_lack_is_refused_by_name_when_called():
@@ -131,3 +131,65 @@ def test_an_op_that_we_lack_is_refused_by_name_when_called():
 
     with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.roi_pool_forward .* compiled mmcv"):
         roi_pool(torch.zeros(1, 1, 4, 4), torch.zeros(1, 5), 2)
+
+
+def checking(needed, oldest, ceiling):
+    return f"""
+import {needed}
+from mmengine.utils import digit_version
+{needed}_minimum_version = '{oldest}'
+{needed}_maximum_version = '{ceiling}'
+assert '{oldest}' <= {needed}.__version__ < '{ceiling}'
+"""
+
+
+@pytest.mark.parametrize(
+    ("mmcv", "mmdet", "mmdet_asks", "mmrotate", "result"),
+    [
+        ("2.2.0", "3.3.0", ("2.0.0", "2.2.0"), "1.0.0rc1", "imported"),
+        ("2.2.0", "3.1.0", ("2.1.0", "2.1.1"), "1.0.0rc1", "imported"),
+        ("2.2.1", "3.3.0", ("2.0.0", "2.2.0"), "1.0.0rc1", "refused"),
+        ("2.2.0", "3.0.0", ("2.0.0", "2.1.0"), "1.0.0rc1", "refused"),
+        ("2.2.0", "3.3.0", ("2.3.0", "2.4.0"), "1.0.0rc1", "refused"),
+        ("2.2.0", "3.3.0", ("2.0.0", "2.2.0"), "1.0.0rc0", "refused"),
+    ],
+)
+def test_only_tested_ceilings_are_lifted(tmp_path, mmcv, mmdet, mmdet_asks, mmrotate, result):
+    own = "from .version import __version__"
+    files = {
+        "mmengine/__init__.py": "",
+        "mmengine/utils.py": "digit_version = str",
+        "mmcv/__init__.py": f"__version__ = {mmcv!r}",
+        "mmdet/__init__.py": own + checking("mmcv", *mmdet_asks),
+        "mmdet/version.py": f"__version__ = {mmdet!r}",
+        "mmrotate/__init__.py": own
+        + checking("mmcv", "2.0.0", "2.1.1")
+        + checking("mmdet", "3.0.0", "3.2.0"),
+        "mmrotate/version.py": f"__version__ = {mmrotate!r}",
+    }
+    code = """
+        try:
+            import mmrotate, mmdet
+            print("imported", mmdet.__version__)
+        except AssertionError:
+            print("refused")
+        import mmcv
+        print(mmcv.__version__)
+    """
+    numbers = [mmdet, mmcv] if result == "imported" else [mmcv]
+    assert run(code, make_package(tmp_path, files)).split() == [result, *numbers]
+
+
+@pytest.mark.parametrize("spellings", ["'--local_rank'", "'--local-rank'", "'--local_rank', '--local-rank'"])
+def test_a_script_gets_its_rank_from_the_launcher_however_it_spells_it(tmp_path, spellings):
+    script = f"""
+        import argparse, mmengine.dist.utils
+        parser = argparse.ArgumentParser()
+        parser.add_argument({spellings})
+        parser.add_argument("config")
+        print(*vars(parser.parse_args()).values())
+    """
+    files = {"mmengine/__init__.py": "", "mmengine/dist/utils.py": "init_dist = None"}
+    make_package(tmp_path, files | {"train.py": textwrap.dedent(script)})
+    command = [sys.executable, tmp_path / "train.py", "--local-rank=3", "a.py"]
+    assert subprocess.check_output(command, text=True).split() == ["3", "a.py"]

@@ -4,7 +4,6 @@ import mmcv.ops
 import pytest
 import torch
 from mmcv.cnn import build_norm_layer
-from mmengine.model import convert_sync_batchnorm, revert_sync_batchnorm
 
 
 def test_a_config_builds_torchs_layer_with_mmcvs_keys():
@@ -32,9 +31,10 @@ def test_a_head_with_no_rois_leaves_the_statistics_alone():
 
 
 def test_mmengine_converts_to_it_and_back():
-    converted = convert_sync_batchnorm(torch.nn.BatchNorm2d(3), implementation="mmcv")
+    model = pytest.importorskip("mmengine.model", reason="mmcv 1 has no mmengine")
+    converted = model.convert_sync_batchnorm(torch.nn.BatchNorm2d(3), implementation="mmcv")
     assert type(converted) is mmcv.ops.SyncBatchNorm
-    assert not isinstance(revert_sync_batchnorm(converted), torch.nn.SyncBatchNorm)
+    assert not isinstance(model.revert_sync_batchnorm(converted), torch.nn.SyncBatchNorm)
 
 
 def test_the_group_is_passed_on_and_an_unknown_mode_is_refused():

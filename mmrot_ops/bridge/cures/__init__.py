@@ -3,12 +3,13 @@
 This loads in the middle of an upstream import, so a cure imports torch or OpenMMLab inside its function.
 """
 
-from . import configs, direct, mmcv, mmdet, mmengine, mmrotate
+from . import ceilings, configs, direct, mmcv, mmdet, mmengine, mmrotate, mmrotate0
 from ._hook import CURES, Cure, cure_imported_modules, find_cured_spec
 
 __all__ = [
     "CURES",
     "Cure",
+    "ceilings",
     "configs",
     "cure_imported_modules",
     "direct",
@@ -17,4 +18,5 @@ __all__ = [
     "mmdet",
     "mmengine",
     "mmrotate",
+    "mmrotate0",
 ]

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -12,9 +13,10 @@ from typing import Any
 
 from .. import CureFinder, supplies_ext
 
-Patch = Callable[[Any], None]
+Patch = Callable[[Any], AbstractContextManager[None] | None]
+"""Changes a module. One that comes before its body may return a context for the body to run in."""
 Symptom = Callable[[Any], bool]
-"""Whether a module needs a cure. Never a version number: forks and checkouts number themselves freely."""
+"""Whether a module needs a cure. Not by its version: forks and checkouts number themselves freely."""
 
 
 def defines(*names: str) -> Symptom:
@@ -43,17 +45,18 @@ class Cure:
     patch: Patch
     before: bool
     needs_our_ext: bool
-    """Whether to leave the fault alone beside a compiled mmcv. That holds for all of mmcv's own."""
+    """Whether to leave the fault alone beside a compiled mmcv. That holds for all of `mmcv.ops`."""
     applied: bool = False
 
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
 
-    def apply_if_due(self, module: ModuleType) -> None:
-        if (not self.needs_our_ext or supplies_ext()) and self.symptom(module):
-            self.patch(module)
-            self.applied = True
+    def apply_if_due(self, module: ModuleType) -> AbstractContextManager[None] | None:
+        if (self.needs_our_ext and not supplies_ext()) or not self.symptom(module):
+            return None
+        self.applied = True
+        return self.patch(module)
 
     def applies(self) -> bool:
         """Whether what is installed gets the cure. This imports its module."""
@@ -75,7 +78,8 @@ def cure(
     """Have the decorated function called with `module` just after its body runs, or just `before`."""
 
     def declare(patch: Patch) -> Patch:
-        CURES.append(Cure(module, fault, symptom, patch, before, needs_our_ext or module.startswith("mmcv.")))
+        in_a_wrapper = module.startswith("mmcv.ops.")
+        CURES.append(Cure(module, fault, symptom, patch, before, needs_our_ext or in_a_wrapper))
         return patch
 
     return declare
@@ -91,10 +95,11 @@ class _CuringLoader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        for cure in self._cures:
-            if cure.before:
-                cure.apply_if_due(module)
-        self._loader.exec_module(module)
+        with ExitStack() as contexts:
+            for cure in self._cures:
+                if cure.before and (context := cure.apply_if_due(module)):
+                    contexts.enter_context(context)
+            self._loader.exec_module(module)
         for cure in self._cures:
             if not cure.before:
                 cure.apply_if_due(module)

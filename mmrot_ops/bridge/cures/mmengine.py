@@ -2,6 +2,9 @@
 
 import functools
 import importlib.util
+import linecache
+import re
+import sys
 from typing import Any
 
 from ...errors import missing_extra
@@ -57,3 +60,16 @@ def name_missing_mmcls(module: Any) -> None:
             raise
 
     module.Config.fromfile = staticmethod(fromfile_with_hint)
+
+
+@cure(
+    "mmengine.dist.utils",
+    "mmrotate's scripts refuse the --local-rank that torch.distributed.launch gives them",
+    defines("init_dist"),
+)
+def respell_local_rank(module: Any) -> None:
+    """A script imports this module before it reads its arguments."""
+    if sys.argv[1:] and sys.argv[1].startswith("--local-rank="):  # where the launcher puts it
+        script = "".join(linecache.getlines(sys.argv[0]))
+        if re.search("[\"']--local_rank", script) and not re.search("[\"']--local-rank", script):
+            sys.argv[1] = sys.argv[1].replace("local-rank", "local_rank")
