@@ -32,7 +32,7 @@ build/cuda12/bin/nvcc:
 test-all: build lint $(if $(shell command -v micromamba),build/cuda12/bin/nvcc)
 	$(BIN)/pytest
 
-# Every config that mmdet and mmrotate ship. pip fetches the `mmdet` extra for it.
+# Every config that mmdet and mmrotate ship, and each stack of docs/install.md, which stays in build/stacks.
 test-stacks: build
 	$(BIN)/pytest tests/stacks
 

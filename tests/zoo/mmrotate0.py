@@ -1,7 +1,9 @@
 """Builds tiny networks with mmrotate 0.3.4's own code, and records their weights' shapes and detections.
 
-Usage, with mmrotate 0.3.4, mmdet 2.28.2 and mmcv 1.7.2 first on PYTHONPATH:
-    python -m tests.zoo.mmrotate0
+Usage, on the 0.3.4 stack of docs/install.md:
+    python -m tests.zoo.mmrotate0 [FOLDER]
+
+This rewrites the records here. A FOLDER gets them instead, with a checkpoint of each network.
 
 The tests of the conversion make the same networks from 1.x's configs, and share the other functions here.
 """
@@ -9,6 +11,7 @@ The tests of the conversion make the same networks from 1.x's configs, and share
 import gzip
 import json
 import re
+import sys
 import zlib
 from pathlib import Path
 
@@ -72,8 +75,8 @@ def stock_config(name):
     return path
 
 
-def shrink(node):
-    """Make a model's config, of either version, a tiny one."""
+def shrink(node, classes=CLASSES):
+    """Make a model's config, of either version, a tiny one. `classes=None` keeps its own."""
     if isinstance(node, dict):
         if str(node.get("type")).endswith("ResNet"):
             node.update(depth=18, base_channels=8, stem_channels=8)
@@ -83,7 +86,7 @@ def shrink(node):
             if key.endswith("channels") and value in (256, 1024):
                 node[key] = WIDTH
         changes = {
-            "num_classes": CLASSES,
+            "num_classes": classes or node.get("num_classes"),
             "score_thr": 0.0,
             "nms_pre": 1200,
             "init_cfg": None,
@@ -91,7 +94,7 @@ def shrink(node):
         }
         node.update({key: value for key, value in changes.items() if key in node})
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        shrink(child)
+        shrink(child, classes)
     return node
 
 
@@ -112,8 +115,9 @@ def weights(shapes):
     return made
 
 
-def record(path):
+def record(path, checkpoint=None):
     from mmcv import Config
+    from mmcv.runner import save_checkpoint
     from mmrotate.models import build_detector
 
     cfg = Config.fromfile(path)
@@ -122,6 +126,9 @@ def record(path):
     shapes = {key: list(value.shape) for key, value in model.state_dict().items() if not _DERIVED.search(key)}
     model.load_state_dict(weights(shapes), strict=False)
     model.eval()  # which is when ReDet's layers expand their weights
+    if checkpoint:
+        model.CLASSES = ("boat", "car", "plane")
+        save_checkpoint(model, str(checkpoint), meta={"config": cfg.pretty_text, "epoch": 12, "iter": 100})
     colours = cfg.img_norm_cfg
     pixels = image().flip(0) if colours.to_rgb else image()
     pixels = (pixels - torch.tensor(colours.mean).view(3, 1, 1)) / torch.tensor(colours.std).view(3, 1, 1)
@@ -140,17 +147,11 @@ def record(path):
     }
 
 
-class OnTheCpu(torch.overrides.TorchFunctionMode):
-    """0.x makes its anchors and points on a GPU unless told otherwise, and its heads do not tell."""
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        def place(value):
-            return "cpu" if isinstance(value, str) and value == "cuda" else value
-
-        return func(*map(place, args), **{key: place(value) for key, value in (kwargs or {}).items()})
-
-
 if __name__ == "__main__":
-    with OnTheCpu():
-        records = {name: record(stock_config(old)) for name, (old, _) in PAIRS.items()}
-    RECORDS.write_bytes(gzip.compress(json.dumps(records).encode(), mtime=0))
+    folder = Path(sys.argv[1]) if sys.argv[1:] else None
+    records = {
+        name: record(stock_config(old), folder and folder / f"{name}.pth") for name, (old, _) in PAIRS.items()
+    }
+    (folder / RECORDS.name if folder else RECORDS).write_bytes(
+        gzip.compress(json.dumps(records).encode(), mtime=0)
+    )

@@ -69,6 +69,7 @@ def matches(name, config, checkpoint, **options):
     [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in PAIRS if n not in REFUSED],
 )
 def test_the_detections_are_those_of_0x(name, files, capsys):
+    assert len({row[5] for row in RECORDED[name]["detections"]}) == KEPT  # Ties would hide a wrong order.
     assert matches(name, *files(name)) == KEPT
     assert capsys.readouterr().err.count("trained with mmrotate 0.x, and has been converted") == 1
 
