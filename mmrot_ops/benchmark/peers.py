@@ -29,13 +29,6 @@ def choose_kernels(bridged: bool) -> None:
         raise ImportError("no compiled mmcv: name an interpreter that has one with --peer")
 
 
-def admit_mmrotate() -> None:
-    """Let mmdet and mmrotate import beside mmcv 2.2, which they work with but refuse by its number."""
-    import mmcv
-
-    mmcv.__version__ = min(mmcv.__version__, "2.0.1")
-
-
 def _function(module: str, name: str, **keywords: Any) -> Callable[..., Any]:
     return partial(getattr(importlib.import_module(module), name), **keywords)
 
@@ -136,7 +129,6 @@ def mmcv_level_loop() -> Callable[..., Tensor]:
 
 
 def mmrotate_align_conv() -> Callable[..., Tensor]:
-    admit_mmrotate()
     from mmrotate.models.layers import AlignConv
 
     module = AlignConv(256, 3, [8])
@@ -152,7 +144,6 @@ def mmrotate_align_conv() -> Callable[..., Tensor]:
 
 def _stock_assigner(name: str, *settings: Any) -> Callable[..., Any]:
     """Its `assign`, on the fields of the priors, any further arguments, and the objects."""
-    admit_mmrotate()
     from mmengine.structures import InstanceData
     from mmrotate.models.task_modules import RBboxOverlaps2D
     from mmrotate.registry import TASK_UTILS

@@ -55,7 +55,6 @@ class Scene:
 def _model(name: str, way: str, scene: Scene, device: str) -> Any:
     warnings.simplefilter("ignore", UserWarning)  # mmdet's deprecations would bury the table
     peers.choose_kernels(bridged=way != "mmcv")
-    peers.admit_mmrotate()
     import mmrotate
     from mmengine.config import Config
     from mmengine.logging import MMLogger
