@@ -14,6 +14,7 @@ from torch import nn
 
 from .. import config_files
 from ..config_files import class_names, dataset_of
+from ..config_options import merge_options
 from ..datasets.images import parse_bands
 from ..datasets.tiling_config import fill_tiling
 from ..errors import InputError, notify
@@ -122,7 +123,7 @@ def _config_of(stored: Mapping[str, Any] | None, source: Any, options: Mapping[s
         | {"test_dataloader": dict(dataset=dict(type=kind, pipeline=stored["steps"]))},
         format_python_code=False,
     )
-    cfg.merge_from_dict(copy.deepcopy(dict(options)))
+    merge_options(cfg, options)
     return cfg
 
 
