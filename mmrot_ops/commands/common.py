@@ -23,6 +23,12 @@ EXTRAS = {
     },
     "onnx": {"onnx", "onnxscript", "onnxruntime"},
 }
+# What mmdet and mmrotate say, or make torch say, of their own code.
+_UPSTREAM_WARNINGS = (
+    "DeprecationWarning: `num_anchors`",
+    "The `clip` function does nothing",
+    "torch.meshgrid: in an upcoming release",
+)
 CONFIG_HELP = "a config file, or the name of a shipped one, such as quickstart"
 
 
@@ -30,8 +36,10 @@ def require_openmmlab(*others: str) -> None:
     for package in ("mmengine", "mmcv", "mmdet", "cv2", *others):
         if find_spec(package) is None:
             raise ModuleNotFoundError(name=package)
-    # mmrotate's heads use an attribute that mmdet has deprecated, on every step.
-    warnings.filterwarnings("ignore", "DeprecationWarning: `num_anchors`")
+    for start in _UPSTREAM_WARNINGS:
+        warnings.filterwarnings("ignore", start)
+    # mmdet's and mmrotate's use of what torch has deprecated is not the user's to mend.
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"mm(engine|cv|det|rotate)\.")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

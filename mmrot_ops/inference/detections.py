@@ -1,6 +1,6 @@
 """What a detector found in one image."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,3 +46,23 @@ class Detections:
         return Detections(
             np.concatenate(boxes), np.concatenate(scores), np.concatenate(labels), parts[0].classes
         )
+
+
+class DetectionsByTile:
+    """Gathers the detections of a scene's tiles, which must be added in their order, in one buffer.
+
+    Small arrays that outlive their tile would pin its freed pixels in glibc's heap: 2 GB for 8,000 tiles.
+    """
+
+    def __init__(self, tiles: Iterable[Hashable], classes: Sequence[str]) -> None:
+        self._counts, self._rows, self._classes = dict.fromkeys(tiles, 0), bytearray(), classes
+
+    def add(self, tile: Hashable, found: Detections) -> None:
+        self._counts[tile] = len(found)
+        self._rows += np.column_stack([found.boxes, found.scores, found.labels]).astype(np.float64).tobytes()
+
+    def each(self) -> list[Detections]:
+        """Those of every tile, the skipped ones included."""
+        rows = np.frombuffer(self._rows).reshape(-1, 7)
+        parts = np.split(rows, np.cumsum(list(self._counts.values()))[:-1])
+        return [Detections(p[:, :5], p[:, 5], p[:, 6].astype(np.int64), self._classes) for p in parts]

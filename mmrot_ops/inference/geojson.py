@@ -22,17 +22,16 @@ def geojson(image: Raster, found: Detections) -> str | None:
         return None
     if corners is None:
         return None
-    features = [
+    features = (
         {
             "type": "Feature",
             "properties": {"class": name, "score": round(score, 6)},
-            "geometry": {"type": "Polygon", "coordinates": [ring]},
+            "geometry": {"type": "Polygon", "coordinates": [ring.tolist()]},
         }
-        for name, score, ring in zip(
-            found.names, found.scores.tolist(), _rings(corners).tolist(), strict=True
-        )
-    ]
-    return json.dumps({"type": "FeatureCollection", "features": features})
+        for name, score, ring in zip(found.names, found.scores.tolist(), _rings(corners), strict=True)
+    )
+    # One at a time: as Python objects, they take five times the room of their text.
+    return '{"type": "FeatureCollection", "features": [\n' + ",\n".join(map(json.dumps, features)) + "\n]}\n"
 
 
 def _rings(corners: np.ndarray) -> np.ndarray:

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 import torch
 from mmdet.models import TwoStageDetector
+from mmdet.models.layers import ChannelAttention
 from mmengine.structures import InstanceData
+from mmrotate.structures import RotatedBoxes
 
+from mmrot_ops.commands.common import require_openmmlab
 from mmrot_ops.datasets.images import write_image
 from mmrot_ops.engine import loops
 from tests.support.commands import OLD_CHECKPOINT, TINY, run
@@ -115,3 +118,10 @@ def test_hits_misses_and_false_alarms(scene, monkeypatch, options, confusion, ou
     assert json.loads(Path("w/scores.json").read_text())["confusion"] == confusion
     assert [boxes.boxes[:, 0].round().tolist() for boxes in drawn] == outcomes
     assert Path("w/confusion_matrix.png").is_file() and Path("w/detections/a.jpg").is_file()
+
+
+def test_upstreams_warnings_about_its_own_code_stay_off_the_console(recwarn):
+    require_openmmlab()
+    RotatedBoxes(torch.zeros(1, 5)).clip_((9, 9))
+    ChannelAttention(1)(torch.zeros(1, 1, 1, 1))  # It calls a form of `autocast` that torch has deprecated.
+    assert not recwarn.list
