@@ -15,6 +15,7 @@ import mmrotate
 import numpy as np
 import pytest
 import torch
+from mmcv.ops import convex_giou
 from mmdet.apis import DetInferencer
 from mmdet.models import RPNHead, SingleRoIExtractor
 from mmengine import Config, ConfigDict, DefaultScope
@@ -24,7 +25,7 @@ from mmengine.visualization import Visualizer
 from mmrotate.datasets import DOTADataset
 from mmrotate.evaluation import eval_rbbox_map
 from mmrotate.models import BCConvexGIoULoss, RotatedIoULoss, RotatedSingleRoIExtractor, SASAssigner
-from mmrotate.models.losses import GDLoss, GDLoss_v1, KFLoss
+from mmrotate.models.losses import ConvexGIoULoss, GDLoss, GDLoss_v1, KFLoss
 from mmrotate.models.task_modules import CSLCoder, FakeRBboxOverlaps2D
 from mmrotate.registry import MODELS
 from mmrotate.structures import QuadriBoxes, RotatedBoxes, qbox2rbox
@@ -118,6 +119,50 @@ def test_sasm_assigns_on_levels_smaller_than_topk():
     truth = InstanceData(bboxes=SQUARE, labels=torch.tensor([2]))
     result = SASAssigner(topk=9).assign(InstanceData(priors=priors), [3, 1], truth)
     assert result.gt_inds.tolist() == [1, 0, 0, 0]
+
+
+def descent(loss, width):
+    """The step on a set of points that is half as wide as its object, whose length is 1. And the GIoU's."""
+    target = SQUARE.view(4, 2) / 8 * torch.tensor([1, width])
+    points = torch.cat([target, target.mean(0).expand(5, 2)]) * torch.tensor([0.9, 0.5])
+    points = (points + torch.tensor([0.05, width / 4])).view(1, 18).requires_grad_()
+    loss(loss_weight=0.5)(points, target.view(1, 8), torch.tensor([2.0])).backward()
+    return -points.grad, convex_giou(points.detach(), target.view(1, 8))[1]
+
+
+@needs_a_cure
+@pytest.mark.parametrize("loss", [ConvexGIoULoss, BCConvexGIoULoss])
+def test_a_steep_giou_gradient_is_bounded_not_dropped(loss):
+    step, steep = descent(loss, width=0.1)
+    assert steep.max().item() == pytest.approx(4.5)  # half of an edge of 0.9, over an area of 0.1
+    torch.testing.assert_close(step, 0.5 * steep / 4.5)
+
+
+def test_a_gentle_giou_gradient_is_unchanged():
+    step, gentle = descent(ConvexGIoULoss, width=1)
+    assert gentle.max().item() == pytest.approx(0.45)
+    torch.testing.assert_close(step, 0.5 * 2 * gentle)
+
+
+@needs_a_cure
+@pytest.mark.parametrize("family", ["rotated_reppoints", "oriented_reppoints", "cfa", "sasm_reppoints"])
+def test_reppoints_assigns_by_the_points_that_it_predicts(family, monkeypatch):
+    model = Config.fromfile(FAMILIES[family]).model
+    narrow = dict.fromkeys(["in_channels", "feat_channels", "point_feat_channels"], 32)
+    with DefaultScope.overwrite_default_scope("mmrotate"):
+        head = MODELS.build({**model.bbox_head, **narrow, "train_cfg": model.train_cfg})
+    y_then_x = nine_points(0, 0, 1).view(9, 2) * torch.tensor([0.5, 3])  # in strides: wide and flat
+    offsets = [y_then_x.view(1, 18, 1, 1).repeat(2, 1, 16 >> level, 16 >> level) for level in range(5)]
+    scores = [torch.zeros(2, 15, *level.shape[2:]) for level in offsets]
+    features = [scores] if family == "oriented_reppoints" else []
+    truth = InstanceData(bboxes=torch.tensor([[16.0, 20, 64, 20, 64, 28, 16, 28]]), labels=torch.tensor([0]))
+    assign, results = head.refine_assigner.assign, []
+    monkeypatch.setattr(
+        head.refine_assigner, "assign", lambda *args: results.append(assign(*args)) or results[-1]
+    )
+    head.loss_by_feat(scores, offsets, offsets, *features, [truth] * 2, [{"pad_shape": (128, 128)}] * 2)
+    # The set at row 3 and column 5 is the object. Its mirror image would overlap it by 1/11.
+    assert [result.max_overlaps[3 * 16 + 5].item() for result in results] == pytest.approx([1, 1])
 
 
 @pytest.mark.parametrize("angle", [0, 0.4, 1.1, math.pi / 2])

@@ -1,6 +1,7 @@
 """Faults of mmrotate."""
 
 import collections.abc
+import copy
 import functools
 import inspect
 import itertools
@@ -247,3 +248,82 @@ for _file, _loss in {
         f"one predicted box with no width, as FCOS gives at first, makes {_loss} NaN",
         defines("xy_wh_r_2_xy_sigma"),
     )(_keep_gaussians_regular)
+
+
+def _assign_the_predicted_points(head_class: Any, method: str) -> None:
+    loss_by_feat = head_class.loss_by_feat
+
+    @functools.wraps(loss_by_feat)
+    def loss_with_x_first(self: Any, cls_scores: Any, pts_preds_init: Any, *args: Any, **kwargs: Any) -> Any:
+        get_targets = getattr(self, method)
+
+        def get_targets_with_x_first(*args: Any, **kwargs: Any) -> Any:
+            call = inspect.signature(get_targets).bind(*args, **kwargs)
+            if call.arguments.get("stage") == "refine":
+                offsets = [level.detach() for level in pts_preds_init]
+                sizes = [level.shape[-2:] for level in offsets]
+                centres, _ = self.get_points(sizes, call.arguments["batch_img_metas"], offsets[0].device)
+                levels = self.offset_to_pts(centres, offsets)
+                call.arguments["proposals_list"] = [list(image) for image in zip(*levels, strict=True)]
+            return get_targets(*call.args, **call.kwargs)
+
+        head = copy.copy(self)  # shares its layers, and leaves the model as it is for other threads
+        setattr(head, method, get_targets_with_x_first)
+        return loss_by_feat(head, cls_scores, pts_preds_init, *args, **kwargs)
+
+    head_class.loss_by_feat = loss_with_x_first
+
+
+def _cure_mirrored_points(file: str, head: str, method: str) -> None:
+    @cure(
+        f"mmrotate.models.dense_heads.{file}",
+        f"{head} assigns objects to mirror images of its point sets, with x and y swapped",
+        defines(f"{head}.loss_by_feat", f"{head}.{method}"),
+    )
+    def assign_the_predicted_points(module: Any) -> None:
+        _assign_the_predicted_points(getattr(module, head), method)
+
+
+_cure_mirrored_points("rotated_reppoints_head", "RotatedRepPointsHead", "get_targets")
+_cure_mirrored_points("oriented_reppoints_head", "OrientedRepPointsHead", "get_targets")
+_cure_mirrored_points("sam_reppoints_head", "SAMRepPointsHead", "get_targets")
+_cure_mirrored_points("cfa_head", "CFAHead", "get_cfa_targets")
+
+
+def _bound_steep_gradients(function: Any, convex_giou: Any) -> None:
+    forward = function.forward
+
+    def forward_and_bound(
+        ctx: Any,
+        pred: Any,
+        target: Any,
+        weight: Any = None,
+        reduction: Any = None,
+        avg_factor: Any = None,
+        loss_weight: float = 1.0,
+    ) -> Any:
+        loss = forward(ctx, pred, target, weight, reduction, avg_factor, loss_weight)
+        gradient = convex_giou(pred, target)[1] * (1 if weight is None else weight.reshape(-1, 1))
+        dropped = (gradient > 1).any(1, keepdim=True)
+        bounded = -gradient / gradient.abs().amax(1, keepdim=True) * (loss_weight / max(len(pred), 1))
+        ctx.convex_points_grad = bounded.where(dropped, ctx.convex_points_grad)
+        return loss
+
+    function.forward = staticmethod(forward_and_bound)
+
+
+def _cure_dropped_gradients(loss: str) -> None:
+    function = f"{loss}Fuction"  # as mmrotate spells it
+
+    @cure(
+        "mmrotate.models.losses.convex_giou_loss",
+        f"{loss} drops a gradient above 1, so a thin object's box may never be learned",
+        lambda module: defines(function)(module) and mentions("grad[unvaild_inds] = 1e-6")(module),
+        needs_our_ext=True,  # It takes a steep gradient to be right, which is known only of our kernel.
+    )
+    def bound_steep_gradients(module: Any) -> None:
+        _bound_steep_gradients(getattr(module, function), module.convex_giou)
+
+
+_cure_dropped_gradients("ConvexGIoULoss")
+_cure_dropped_gradients("BCConvexGIoULoss")
