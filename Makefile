@@ -5,7 +5,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 # One architecture keeps these builds quick: the visible GPU's, or else 7.5.
 export TORCH_CUDA_ARCH_LIST ?= native
 
-.PHONY: build lint test test-all test-stacks demo benchmark gpu-stage gpu-check
+.PHONY: build lint test test-all test-stacks test-zoo demo benchmark gpu-stage gpu-check
 
 $(VENV)/.installed: pyproject.toml mmrot_ops_bridge.pth
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -35,6 +35,10 @@ test-all: build lint $(if $(shell command -v micromamba),build/cuda12/bin/nvcc)
 # Every config that mmdet and mmrotate ship, and each stack of docs/install.md, which stays in build/stacks.
 test-stacks: build
 	$(BIN)/pytest tests/stacks
+
+# Each of mmrotate's model families must learn two generated scenes, angles included.
+test-zoo: build
+	$(BIN)/pytest tests/zoo/test_overfit.py
 
 demo: build
 	$(BIN)/mmrot-ops train demo

@@ -5,7 +5,7 @@ import torch
 
 from tests.support.commands import run
 
-collect_ignore = ["stacks"]  # `make test-stacks` runs these.
+collect_ignore = ["stacks", "zoo/test_overfit.py"]  # `make test-stacks` and `make test-zoo` run these.
 
 # The tests of these packages write files by relative paths.
 WRITERS = {"checkpoints", "commands", "engine", "inference"}

@@ -28,17 +28,17 @@ OBJECTS = [
 ]
 
 
-def _walk(node):
+def walk(node):
     if isinstance(node, dict):
         yield node
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, (list, tuple)) else ():
-        yield from _walk(child)
+        yield from walk(child)
 
 
 def load_config(path):
     """The config with no download, and with the sizes of images and box lists cut down."""
     cfg = Config.fromfile(path)
-    for node in list(_walk([cfg.model, cfg.train_dataloader])):
+    for node in list(walk([cfg.model, cfg.train_dataloader])):
         if isinstance(node.get("init_cfg"), dict) and node["init_cfg"].get("type") == "Pretrained":
             node["init_cfg"] = None
         # Random weights overflow without the zeroed residuals, and score nothing above a threshold.
