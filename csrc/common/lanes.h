@@ -87,6 +87,61 @@ HOST_DEVICE void store_lanes(T* to, Vec<T> values, int64_t room) {
   for (int i = 0; i < room; ++i) to[i] = values[i];
 }
 
+template <class T>
+HOST_DEVICE Vec<T> lane_numbers() {
+  static constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kNumbers);
+}
+
+// The lanes that kPick names, counted through `a` and then `b`.
+template <int... kPick, class V>
+HOST_DEVICE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kPick...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){kPick...});
+#endif
+}
+
+template <class V>
+using LanesOf = std::make_integer_sequence<int, sizeof(V) / sizeof(Element<V>)>;
+
+template <int kFirst, class V, int... kLane>
+HOST_DEVICE V every_other_lane(V a, V b, std::integer_sequence<int, kLane...>) {
+  return shuffle<(kFirst + 2 * kLane)...>(a, b);
+}
+template <int kFirst, class V>
+HOST_DEVICE V every_other_lane(V a, V b) {
+  return every_other_lane<kFirst>(a, b, LanesOf<V>{});
+}
+
+// Each lane changes places with the one whose number differs in kBit.
+template <int kBit, class V, int... kLane>
+HOST_DEVICE V swapped_lanes(V values, std::integer_sequence<int, kLane...>) {
+  return shuffle<(kLane ^ kBit)...>(values, values);
+}
+template <int kBit, class V>
+HOST_DEVICE V swapped_lanes(V values) {
+  return swapped_lanes<kBit>(values, LanesOf<V>{});
+}
+
+template <int kBit = 1, class V, class Combine>
+HOST_DEVICE Element<V> reduce_lanes(V values, const Combine& combine) {
+  if constexpr (kBit == LanesOf<V>::size()) {
+    return values[0];
+  } else {
+    return reduce_lanes<2 * kBit>(combine(values, swapped_lanes<kBit>(values)), combine);
+  }
+}
+template <class V>
+HOST_DEVICE Element<V> sum_of_lanes(V values) {
+  return reduce_lanes(values, [](V a, V b) INLINE_LAMBDA { return a + b; });
+}
+template <class V>
+HOST_DEVICE Element<V> greatest_lane(V values) {
+  return reduce_lanes(values, [](V a, V b) INLINE_LAMBDA { return greater(a, b); });
+}
+
 using HalfOfFloats = Vec<float, kLanes<double>>;
 
 HOST_DEVICE Vec<double> widen(const Vec<float>& value, int part) {

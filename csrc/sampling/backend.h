@@ -2,11 +2,14 @@
 //
 //   gather(device, sampling, place, maps, cells)
 //       cells = the weighted sums of the maps' pixels. Both have one dtype.
+//   gather_maxima(device, sampling, maps, cells, argmax)
+//       cells = their largest samples, and argmax (patches, channels, cells, 2) = where those lie.
+//       It takes one group, and the patches from `sampling.patches`.
 //   scatter(device, sampling, place, cells, maps, write, deterministic)
 //       its transpose. With Write::kAdd the maps must be of the type in which they are summed.
 //   field_gradients(device, sampling, place, maps, cells, gradients)
 //       the gradients of offsets and masks, given the cells'.
-//   copy_features(device, from, to)
+//   copy_features(device, from, to, pairs)
 //       converts layout and dtype. Torch's own copy between layouts is many times slower on a CPU.
 //
 // An op supplies `place`: place(i) is its patch i, and Place::kManySamples tells whether a cell usually has
@@ -25,6 +28,7 @@ struct FieldGradients {
 };
 
 enum class Write { kReplace, kAdd };
+enum class Pairs { kKeep, kSwap };  // of channels: 0 and 1, 2 and 3, and so on
 
 template <class T, class Place>
 struct StorePatch {

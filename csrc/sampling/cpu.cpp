@@ -1,13 +1,11 @@
 // Gather and scatter on the CPU, as sparse products vectorised over channels. There are three routes:
 //   in place  both sides are channels-last and in the summing type, so vectors load straight from them;
 //   packed    otherwise one block of channels of the source is first transposed into a cached pack;
-//   direct    with too few channels to fill vectors, or few samples on each image, no matrix is worth
-//   building.
+//   blocks    with few channels, or few samples for the maps' size, no matrix is worth building.
 #include "sampling/cpu.h"
 
 #include "sampling/batches.h"
-#include "sampling/cell_lanes.h"
-#include "sampling/direct.h"
+#include "sampling/cpu_blocks.h"
 
 namespace mmrot {
 namespace {
@@ -115,89 +113,29 @@ void multiply_batches(const Batches& batches, bool in_place, const Prepare& prep
   });
 }
 
+// By the shapes alone: the routes round differently, and one RoI must not change the bits of another.
 template <class T>
-int64_t count_samples(const Sampling<T>& sampling) {
-  int64_t samples = 0;
-  for (int64_t i = 0; i < sampling.count; ++i) samples += sampling.samples(sampling.patches[i]);
-  return samples * sampling.cells();
-}
-
-// Calls body(begin, end) on pieces of `count` tasks that share `samples`.
-template <class Body>
-void share_samples(int64_t count, int64_t samples, const Body& body) {
-  parallel_ranges(count, 1 + count * kTaskSamples / (samples + count + 1), body);
-}
-
-template <class T>
-void gather_in_lanes(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells, int64_t samples) {
-  const CellsInLanes<T> lanes(sampling, cells);
-  const int64_t vectors = lanes.vectors_per_patch();
-  share_samples(sampling.count * vectors, samples * sampling.groups / kLanes<T>,
-                [&](int64_t begin, int64_t end) {
-                  with_storage_for<T>(cells.dtype, [&](auto s) {
-                    for (int64_t i = begin; i < end; ++i)
-                      lanes.template gather<decltype(s)>(i / vectors, i % vectors, maps);
-                  });
-                });
-}
-
-template <int kChannels, class T>
-void gather_directly(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells, Quantity quantity,
-                     int64_t samples) {
-  share_samples(cells.positions(), samples * sampling.groups, [&](int64_t begin, int64_t end) {
-    for (int position = int(begin); position < end; ++position) {
-      for (int group = 0; group < sampling.groups; ++group) {
-        const Cell<T> cell(sampling, position / sampling.cells(), group, position % sampling.cells());
-        const Planes& map = maps.level[cell.patch().level];
-        const ChannelRange range = group_channels(sampling, cells, group);
-        for (int done = 0; done < range.count; done += kChannels) {
-          const StridedChannels<kChannels> channels{range.first + done, range.first + range.count};
-          T sums[kChannels];
-          with_storage_for<T>(map.dtype, [&](auto s) {
-            if (cell.is_long_sum())
-              return gather_cell<decltype(s), CompensatedSum<T>>(cell, map, quantity, channels, sums);
-            gather_cell<decltype(s), T>(cell, map, quantity, channels, sums);
-          });
-          with_storage_for<T>(cells.dtype,
-                              [&](auto s) { write_cell<decltype(s)>(cells, position, channels, sums); });
-        }
-      }
-    }
-  });
-}
-
-// An image's batch stays on one thread.
-template <class T>
-void scatter_narrow(const Sampling<T>& sampling, const Planes& cells, const Pyramid& maps) {
-  const Batches batches(sampling, maps, INT64_MAX, Batches::kUsedImages);
-  parallel_ranges(batches.all().size(), 1, [&](int64_t task, int64_t) {
-    const Batch& batch = batches.all()[task];
-    const ChannelRange group = group_channels(sampling, cells, batch.group);
-    const StridedChannels<kNarrow> channels{group.first, group.first + group.count};
-    for (const int* patch = batch.patches; patch < batch.patches + batch.count; ++patch) {
-      for (int cell = 0; cell < sampling.cells(); ++cell) {
-        T values[kNarrow] = {};
-        with_storage_for<T>(cells.dtype, [&](auto s) {
-          read_cell<decltype(s)>(cells, *patch * sampling.cells() + cell, channels, values);
-        });
-        scatter_cell<T>(Cell<T>(sampling, *patch, batch.group, cell), maps, channels, values,
-                        [](T* sum, T value) { *sum += value; });
-      }
-    }
-  });
-}
-
-template <class T>
-void gather_quantity(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells,
-                     Quantity quantity) {
-  const int64_t samples = count_samples(sampling), channels = cells.channels / sampling.groups;
-  if (CellsInLanes<T>::suits(sampling, maps, cells, quantity))
-    return gather_in_lanes(sampling, maps, cells, samples);
-  if (channels <= kNarrow) return gather_directly<kNarrow>(sampling, maps, cells, quantity, samples);
+bool suits_blocks(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells) {
+  const int64_t channels = cells.channels / sampling.groups;
   const int64_t images = lesser(sampling.count, int64_t(maps.levels) * maps.level[0].images);
-  // By the shapes alone: the routes round differently, and one RoI must not change the bits of another.
-  if (cells.positions() * channels < kLeastForMatrix * images)
-    return gather_directly<8>(sampling, maps, cells, quantity, samples);
+  if (channels <= (sampling.one_sample ? 16 : 12)) return true;
+  if (cells.positions() * channels < kLeastForMatrix * images) return true;
+  // Lone samples far apart would leave most of each pack unread.
+  const Planes& map = maps.level[maps.levels - 1];
+  return sampling.one_sample && sampling.unordered && !map.interleaved &&
+         16 * cells.positions() < images * map.pixels();
+}
+
+// Blocks add to a pixel without compensation. For a very few channels a matrix would be too slow even so.
+template <class T>
+bool crowds_pixels(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells) {
+  return cells.channels / sampling.groups > 4 &&
+         count_samples(sampling) > kShortSum * maps.level[0].positions();
+}
+
+template <class T>
+void gather_by_matrix(const Sampling<T>& sampling, const Pyramid& maps, const Planes& cells,
+                      Quantity quantity) {
   if (works_in_place(sampling, maps, cells)) {
     const Batches batches(sampling, maps, kTaskSamples, Batches::kUsedImages);
     const int64_t count = batches.all().size();
@@ -236,6 +174,11 @@ void for_each_run(const Planes& planes, const Visit& visit) {
             Run{int(task / per_image * planes.pixels() + first), lesser(kMaxRun, planes.pixels() - first)});
     }
   });
+}
+
+template <class T>
+void swap_pairs(T* values, int count) {
+  for (int i = 0; i < count; i += kLanes<T>) store(values + i, swapped_lanes<1>(load(values + i)));
 }
 
 // to[field * step] = the product of `a` and `b` at that field's cell, summed over its group's channels.
@@ -278,13 +221,14 @@ void dot_cells(const Sampling<T>& sampling, const Planes& a, const Planes& b, T*
 
 }  // namespace
 
-void copy_features(Cpu, const Features& from, const Features& to) {
+void copy_features(Cpu, const Features& from, const Features& to, Pairs pairs) {
   dispatch_sums(from.tensor(), [&](auto sum) {
     using T = decltype(sum);
     const ChannelRange all{0, from.planes().channels};
     for_each_run<T>(from.planes(), [&](TileMover<T>& mover, T* tile, Run run) {
       for (int block = 0; block < ceil_div(all.count, kBlock<T>); ++block) {
         mover.read(from.planes(), run, block_of<T>(all, block), tile);
+        if (pairs == Pairs::kSwap) swap_pairs(tile, run.count * kBlock<T>);
         mover.write(tile, to.planes(), run, block_of<T>(all, block), Write::kReplace);
       }
     });
@@ -293,28 +237,32 @@ void copy_features(Cpu, const Features& from, const Features& to) {
 
 template <class T>
 void gather_on_cpu(const Sampling<T>& sampling, const Levels& maps, const Features& cells) {
-  gather_quantity(sampling, pyramid_of(maps), cells.planes(), Quantity::kValue);
+  const Pyramid pyramid = pyramid_of(maps);
+  if (suits_blocks(sampling, pyramid, cells.planes()))
+    return ByBlocks<T>{sampling, pyramid, cells.planes()}.gather();
+  gather_by_matrix(sampling, pyramid, cells.planes(), Quantity::kValue);
 }
 
 template <class T>
 void scatter_on_cpu(const Sampling<T>& sampling, const Features& cells, const Levels& maps, Write write) {
   const Pyramid pyramid = pyramid_of(maps);
   const Planes& source = cells.planes();
-  const Batches batches(sampling, pyramid, kBatchSamples, Batches::kAllImages);
-  const bool narrow = source.channels / sampling.groups <= kNarrow;
-  if ((narrow || batches.has_parts()) && pyramid.level[0].dtype != dtype_of<T>) {
+  std::optional<Batches> batches;
+  if (!suits_blocks(sampling, pyramid, source) || crowds_pixels(sampling, pyramid, source))
+    batches.emplace(sampling, pyramid, kBatchSamples, Batches::kAllImages);
+  if ((!batches || batches->has_parts()) && pyramid.level[0].dtype != dtype_of<T>) {
     Levels sums;  // Pixels are added to more than once, and must be rounded only once.
     for (const Features& map : maps) sums.push_back(map.empty_like(dtype_of<T>, map.planes().interleaved));
     scatter_on_cpu(sampling, cells, sums, Write::kReplace);
     for (size_t level = 0; level < maps.size(); ++level) copy_features(Cpu{}, sums[level], maps[level]);
-  } else if (narrow) {
+  } else if (!batches) {
     if (write == Write::kReplace) {
       for (Features map : maps) map.zero();
     }
-    scatter_narrow(sampling, source, pyramid);
+    ByBlocks<T>{sampling, pyramid, source}.scatter();
   } else {
     const bool in_place = works_in_place(sampling, pyramid, source);
-    multiply_batches<T>(batches, in_place, [&](const Batch& batch) {
+    multiply_batches<T>(*batches, in_place, [&](const Batch& batch) {
       const Planes& map = pyramid.level[batch.level];
       const Write how = batch.part > 0 ? Write::kAdd : write;
       return Product<T>{TapMatrix<T>(sampling, batch, map, source, Quantity::kValue)
@@ -327,9 +275,12 @@ void scatter_on_cpu(const Sampling<T>& sampling, const Features& cells, const Le
 template <class T>
 void field_gradients_on_cpu(const Sampling<T>& sampling, const Levels& maps, const Features& cells,
                             FieldGradients<T> gradients) {
+  const Pyramid pyramid = pyramid_of(maps);
+  if (suits_blocks(sampling, pyramid, cells.planes()))
+    return ByBlocks<T>{sampling, pyramid, cells.planes()}.field_gradients(gradients);
   const Features derivative = cells.empty_like(dtype_of<T>, cells.planes().interleaved);
   const auto contract = [&](Quantity quantity, T* to, int step) {
-    gather_quantity(sampling, pyramid_of(maps), derivative.planes(), quantity);
+    gather_by_matrix(sampling, pyramid, derivative.planes(), quantity);
     dot_cells(sampling, derivative.planes(), cells.planes(), to, step);
   };
   if (gradients.offset) {

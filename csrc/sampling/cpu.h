@@ -3,10 +3,11 @@
 
 #include "common/parallel.h"
 #include "sampling/backend.h"
+#include "sampling/cpu_blocks.h"
 
 namespace mmrot {
 
-void copy_features(Cpu, const Features& from, const Features& to);
+void copy_features(Cpu, const Features& from, const Features& to, Pairs pairs = Pairs::kKeep);
 
 // These three take the patches from `sampling.patches`.
 template <class T>
@@ -21,6 +22,11 @@ template <class T, class Place>
 void gather(Cpu, Sampling<T> sampling, const Place& place, const Levels& maps, const Features& cells) {
   const Tensor patches = place_patches(Cpu{}, cells.tensor(), sampling, place);
   gather_on_cpu(sampling, maps, cells);
+}
+
+template <class T>
+void gather_maxima(Cpu, const Sampling<T>& sampling, const Levels& maps, const Features& cells, T* argmax) {
+  ByBlocks<T>{sampling, pyramid_of(maps), cells.planes()}.gather_maxima(argmax);
 }
 
 template <class T, class Place>

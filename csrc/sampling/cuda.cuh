@@ -2,12 +2,15 @@
 #pragma once
 
 #include "sampling/gather.cuh"
+#include "sampling/maxima.cuh"
 #include "sampling/relayout.cuh"
 #include "sampling/tile_scatter.cuh"
 
 namespace mmrot {
 
-inline void copy_features(Cuda, const Features& from, const Features& to) { copy_planes(from, to); }
+inline void copy_features(Cuda, const Features& from, const Features& to, Pairs pairs) {
+  copy_planes(from, to, {}, Write::kReplace, pairs);
+}
 
 template <class T, class Place>
 void gather(Cuda, Sampling<T> sampling, const Place& place, const Levels& maps, const Features& cells) {

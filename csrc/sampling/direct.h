@@ -1,5 +1,5 @@
 // Gathers and scatters for one cell and a few channels, straight from and to the feature map.
-// The CPU uses them where there are too few channels for vectors, and CUDA for maxima and atomic scatters.
+// CUDA uses them for maxima and atomic scatters.
 #pragma once
 
 #include "sampling/planes.h"
@@ -23,31 +23,6 @@ struct StridedChannels {
     }
   }
 };
-
-template <class S, class Total, int N>
-struct AddTap {
-  using T = Sum<S>;
-  const Planes& map;
-  int image;
-  StridedChannels<N> channels;
-  Total (&sums)[N];
-
-  HOST_DEVICE void operator()(int y, int x, T weight) const {
-    const S* pixel = map.at<S>(image, channels.first) + (y * map.width + x) * map.pixel_stride();
-    channels.for_each(map,
-                      [&](int i, int64_t offset) INLINE_LAMBDA { sums[i] += weight * T(pixel[offset]); });
-  }
-};
-
-template <class S, class Total, class T, int N>
-HOST_DEVICE void gather_cell(const Cell<T>& cell, const Planes& map, Quantity quantity,
-                             StridedChannels<N> channels, T (&sums)[N]) {
-  Total totals[N] = {};
-  cell.for_each_tap(map.height, map.width, quantity,
-                    AddTap<S, Total, N>{map, cell.patch().image, channels, totals});
-  UNROLL
-  for (int i = 0; i < N; ++i) sums[i] = totals[i];
-}
 
 // add(address, value) updates one element, of type A, of the maps' gradient.
 template <class A, class T, int N, int kStep, class Add>

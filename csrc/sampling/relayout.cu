@@ -23,7 +23,7 @@ __device__ void walk_tile(const Planes& planes, int first_pixel, int first_chann
 // Goes through shared memory, so that both sides coalesce.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    copy_kernel(Planes from, Planes to, FixedPoint fixed, Write write, int64_t tiles) {
+    copy_kernel(Planes from, Planes to, FixedPoint fixed, Write write, Pairs pairs, int64_t tiles) {
   __shared__ T tile[kTilePixels][kTileChannels + 1];  // the odd pitch avoids bank conflicts
   const int64_t across = ceil_div(from.channels, kTileChannels), down = ceil_div(from.pixels(), kTilePixels);
   const double unit = fixed.largest ? fixed.unit() : 0;
@@ -48,7 +48,8 @@ __global__ void __launch_bounds__(kThreads)
     with_storage_for<T>(to.dtype, [&](auto s) {
       walk_tile(to, first_pixel, first_channel, [&](int p, int c) {
         auto* target = element(s, to, p, c);
-        *target = decltype(s)(write == Write::kAdd ? tile[p][c] + T(*target) : tile[p][c]);
+        const T value = tile[p][pairs == Pairs::kSwap ? c ^ 1 : c];
+        *target = decltype(s)(write == Write::kAdd ? value + T(*target) : value);
       });
     });
     __syncthreads();
@@ -57,12 +58,12 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void copy_planes(const Features& from, const Features& to, FixedPoint fixed, Write write) {
+void copy_planes(const Features& from, const Features& to, FixedPoint fixed, Write write, Pairs pairs) {
   const Planes& planes = from.planes();
   const int64_t tiles =
       planes.images * ceil_div(planes.pixels(), kTilePixels) * ceil_div(planes.channels, kTileChannels);
   dispatch_sums(to.tensor(), [&](auto sum) {
-    launch(copy_kernel<decltype(sum)>, to.tensor(), tiles, kThreads, planes, to.planes(), fixed, write,
+    launch(copy_kernel<decltype(sum)>, to.tensor(), tiles, kThreads, planes, to.planes(), fixed, write, pairs,
            tiles);
   });
 }

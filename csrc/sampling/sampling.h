@@ -77,6 +77,7 @@ struct Sampling {
   bool average = false;  // of a cell's samples, rather than their sum
   // Patch i belongs to pixel i of the batch, and adds that pixel and its own centre to its samples.
   bool refine = false;
+  bool one_sample = false;     // at most, in any cell
   bool unordered = false;      // if not, the patches run through the images in order
   int groups = 1;              // of channels, each with offsets and masks of its own
   Coordinates<T> offset;       // (count, groups, cells, 2), x first
@@ -135,6 +136,7 @@ class Cell {
 
   HOST_DEVICE const Patch<T>& patch() const { return patch_; }
   HOST_DEVICE Point<T> centre() const { return centre_; }
+  HOST_DEVICE T scale() const { return share_ * mask_; }  // of each sample
   HOST_DEVICE bool is_long_sum() const { return patch_.rows * patch_.columns > kShortSum; }
 
   // Calls visit(point) for each sample, rows outermost.
@@ -170,7 +172,7 @@ class Cell {
 
   // The weight of the tap at y.pixel[i], x.pixel[j].
   HOST_DEVICE T weight(const Lerp<T>& y, int i, const Lerp<T>& x, int j, Quantity quantity) const {
-    const T scale = quantity == Quantity::kByMask ? share_ : share_ * mask_;
+    const T scale = quantity == Quantity::kByMask ? share_ : this->scale();
     if (quantity == Quantity::kValue || quantity == Quantity::kByMask)
       return y.weight[i] * x.weight[j] * scale;
     const Point<T> direction = quantity == Quantity::kByOffsetX ? unit_x_ : unit_y_;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/buffer.h"
-#include "common/simd.h"
+#include "common/lanes.h"
 #include "sampling/backend.h"
 
 namespace mmrot {
@@ -32,14 +32,8 @@ struct ChannelRange {
 template <int kBit, class V, int... kLane>
 HOST_DEVICE void swap_lanes(V& a, V& b, std::integer_sequence<int, kLane...>) {
   constexpr int n = sizeof...(kLane);
-#ifdef __clang__
-  const V low = __builtin_shufflevector(a, b, (kLane & kBit ? n + kLane - kBit : kLane)...);
-  b = __builtin_shufflevector(a, b, (kLane & kBit ? n + kLane : kLane + kBit)...);
-#else
-  using Index = decltype(a < b);
-  const V low = __builtin_shuffle(a, b, Index{(kLane & kBit ? n + kLane - kBit : kLane)...});
-  b = __builtin_shuffle(a, b, Index{(kLane & kBit ? n + kLane : kLane + kBit)...});
-#endif
+  const V low = shuffle<(kLane & kBit ? n + kLane - kBit : kLane)...>(a, b);
+  b = shuffle<(kLane & kBit ? n + kLane : kLane + kBit)...>(a, b);
   a = low;
 }
 

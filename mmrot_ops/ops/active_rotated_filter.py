@@ -1,10 +1,16 @@
-"""Rotated copies of a convolution filter. One scatter does it, so there is no kernel."""
+"""Rotated copies of a convolution filter."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .checks import INDICES, check_tensor
+from .library import Op
 from .samples import Arguments, sample
+
+# From (Co, Ci, size) to (Co · R, Ci, size) or, as its transpose, back. `indices` is (size, R).
+rotate = Op("active_rotated_filter(Tensor filters, Tensor indices, bool transpose) -> Tensor")
 
 
 def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
@@ -29,17 +35,48 @@ def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     outputs, inputs, orientations, height, width = input.shape
     check_tensor("indices", indices, (orientations, height, width, "R"), like=input, dtypes=INDICES)
     size, rotations = orientations * height * width, indices.shape[3]
-    if not indices.is_cpu or torch.compiler.is_compiling():
+    shape = (outputs * rotations, inputs * orientations, height, width)
+    if rotations == 0:
+        return input[:0].reshape(shape)
+    if torch.compiler.is_compiling():
         indices = indices.clamp(1, size)
-    shape = (outputs, rotations, inputs, size)
-    destinations = (indices.long() - 1).flatten(0, 2).T[:, None].expand(shape)
     try:
-        rotated = input.new_zeros(shape).scatter_(3, destinations, input.flatten(2)[:, None].expand(shape))
-    except RuntimeError:  # The CPU's scatter checks its indices.
-        if len(wrong := indices[indices != indices.clamp(1, size)]):
+        return rotate(input.flatten(2), indices.flatten(0, 2), False).view(shape)
+    except RuntimeError:  # The CPU's kernel checks the indices.
+        if indices.is_cpu and len(wrong := indices[indices != indices.clamp(1, size)]):
             raise ValueError(f"indices must be between 1 and {size}, got {int(wrong[0])}") from None
         raise
-    return rotated.view(outputs * rotations, inputs * orientations, height, width)
+
+
+@rotate.fake
+def _(filters: Tensor, indices: Tensor, transpose: bool) -> Tensor:
+    count, rotations = filters.shape[0], indices.shape[1]
+    return filters.new_empty(count // rotations if transpose else count * rotations, *filters.shape[1:])
+
+
+@rotate.plain
+def _(filters: Tensor, indices: Tensor, transpose: bool) -> Tensor:
+    size, rotations = indices.shape
+    copies = (
+        filters.unflatten(0, (-1, rotations)) if transpose else filters[:, None].expand(-1, rotations, -1, -1)
+    )
+    places = (indices.clamp(1, size).long() - 1).T[:, None].expand(copies.shape)
+    if transpose:
+        return copies.gather(3, places).sum(1).contiguous()
+    return copies.new_zeros(copies.shape).scatter(3, places, copies).flatten(0, 1)
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.transpose = inputs[2]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    return rotate(grad, *ctx.saved_tensors, not ctx.transpose), None, None
+
+
+# Not `Op.gradient`, since this op has derivatives of every order.
+torch.library.register_autograd(rotate.overload, _backward, setup_context=_save)
 
 
 @sample(active_rotated_filter, "input", large=dict(count=32, inputs=256))

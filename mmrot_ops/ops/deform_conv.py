@@ -165,8 +165,7 @@ def arrange(
     input, weight = _common_dtype(input, weight)
     dtype, fields = coordinate_dtype(input), (images * size[0] * size[1], deform_groups, taps)
     check_tensor("offset", offset, (images, deform_groups * taps * 2, *size), input)
-    offset = offset.unflatten(1, (deform_groups * taps, 2)).flip(2).flatten(1, 2)
-    offset = _columns.by_pixel(offset).to(dtype).reshape(*fields, 2)
+    offset = _columns.offsets_by_pixel(offset).to(dtype).reshape(*fields, 2)
     if mask is not None:
         check_tensor("mask", mask, (images, deform_groups * taps, *size), input)
         mask = _columns.by_pixel(mask).to(dtype).reshape(fields)

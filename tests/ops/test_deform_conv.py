@@ -37,10 +37,12 @@ def test_equals_torchvision(device):
 
 @pytest.mark.parametrize("channels, groups", [(2, 1), (10, 2), (16, 1)])
 @pytest.mark.parametrize("stretch", [1, 1 << 20])
-@pytest.mark.parametrize("method", ["cpu", "cuda"])
+@pytest.mark.parametrize("method", ["cpu", "cuda", "matrices"])
 def test_stretches_that_cut_across_images(device, channels, groups, stretch, method, monkeypatch):
     monkeypatch.setitem(_columns.STRETCH, device, stretch)
-    monkeypatch.setitem(_columns.FILTER_GRADIENT, device, _columns.FILTER_GRADIENT[method])
+    monkeypatch.setattr(_columns, "SMALL_PRODUCT", math.inf if method == "matrices" else 0)
+    if method != "matrices":
+        monkeypatch.setitem(_columns.FILTER_GRADIENT, device, _columns.FILTER_GRADIENT[method])
     arguments = made(device, True, count=5, channels=channels, padding=1, groups=groups)
     expected = with_mixed_gradients(reference.modulated_deform_conv2d, **arguments)
     assert_close(with_mixed_gradients(ops.modulated_deform_conv2d, **arguments), expected)

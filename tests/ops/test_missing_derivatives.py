@@ -10,9 +10,9 @@ from tests.ops.table.sampling import convolving
 from tests.ops.test_table import over_rows
 from tests.support.compare import map_tensors
 
-# These are made of torch's own operators, and have second derivatives.
-IN_TORCH = (ops.active_rotated_filter, ops.masked_conv2d)
-with_kernels = over_rows(lambda row: row.differentiable and row.op not in IN_TORCH)
+# These have second derivatives.
+OF_ANY_ORDER = (ops.active_rotated_filter, ops.masked_conv2d)
+with_kernels = over_rows(lambda row: row.differentiable and row.op not in OF_ANY_ORDER)
 
 
 @with_kernels

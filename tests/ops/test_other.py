@@ -19,6 +19,14 @@ def test_filter_indices_name_destinations_from_one(device):
     assert ops.active_rotated_filter(weights, indices).flatten(1).tolist() == [[10, 20, 30], [30, 10, 20]]
 
 
+@over_devices
+def test_a_place_that_no_filter_index_names_is_zero_and_the_second_derivative_holds(device):
+    weights = torch.tensor([10.0, 20, 30], device=device).double().view(1, 1, 1, 1, 3).requires_grad_()
+    repeated, turned = torch.tensor([[3, 3, 1], [2, 3, 1]], device=device).view(2, 1, 1, 3, 1)
+    assert ops.active_rotated_filter(weights, repeated).flatten().tolist()[:2] == [30, 0]
+    assert torch.autograd.gradgradcheck(lambda w: ops.active_rotated_filter(w, turned).square(), weights)
+
+
 @pytest.mark.parametrize("entry", [0, 4])
 def test_filter_index_out_of_range_raises(entry):
     with pytest.raises(ValueError, match=f"indices must be between 1 and 3, got {entry}"):

@@ -132,10 +132,11 @@ def test_adaptive_sampling_is_capped(device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_millions_of_samples_on_one_image(device, dtype, layout):
-    if EMULATED and (dtype, layout) != (torch.float32, torch.contiguous_format):
+@pytest.mark.parametrize("channels", [8, 32])
+def test_millions_of_samples_on_one_image(device, dtype, layout, channels):
+    if EMULATED and (dtype, layout, channels) != (torch.float32, torch.contiguous_format, 32):
         pytest.skip("the other forms sum alike, and each takes the emulator seconds")
-    features = torch.randn(1, 32, 12, 12, device=device).to(dtype, memory_format=layout)
+    features = torch.randn(1, channels, 12, 12, device=device).to(dtype, memory_format=layout)
     roi = torch.tensor([[0, 6, 6, 9, 7, 0.3]], device=device)
     one, one_gradient = with_sum_gradients(reference.roi_align_rotated, features.double(), roi, 2, 1.0, 32)
     output, gradient = with_sum_gradients(ops.roi_align_rotated, features, roi.expand(600, 6), 2, 1.0, 32)

@@ -27,6 +27,15 @@ def far_offsets():
     return pooling(128, (30, 41), rois(5, True), (2, 3), offset=offset, sampling_ratio=2)
 
 
+LONG_AND_SHORT = torch.tensor(
+    [[0, 3.3, 4.1, 6.2, 9.7], [1, 1.2, 2.3, 55.6, 47.1], [1, 7.4, 8.3, 8.1, 9.2], [0, 9.6, 0.7, 25.4, 32.2]]
+)
+
+
+def long_and_short():
+    return pooling(3, (50, 60), LONG_AND_SHORT, (2, 1), offset=torch.randn(4, 2, 2, 1))
+
+
 CASES = {
     "more channels than a block takes": (
         "roi_align_rotated",
@@ -58,6 +67,21 @@ CASES = {
     "a group of offsets for each channel": (
         "modulated_deform_conv2d",
         convolving(True, count=1, channels=7, outputs=7, size=(4, 5), padding=1, groups=7, deform_groups=7),
+    ),
+    "long sums among short ones, on few channels": ("deform_roi_pool", long_and_short),
+    "maxima of long and short bins": (
+        "roi_align",
+        lambda: pooling(3, (50, 60), LONG_AND_SHORT, (2, 1), pool_mode="max"),
+    ),
+    "a map one pixel wide": ("roi_align", lambda: pooling(2, (9, 1), rois(6, False, extent=4), 3)),
+    "a map one pixel high": ("deform_conv2d", convolving(False, size=(1, 9), padding=1)),
+    "lone samples far apart, on many channels": (
+        "roi_align_rotated",
+        lambda: pooling(40, (30, 41), rois(5, True), 2, sampling_ratio=1),
+    ),
+    "a kernel that reads little of its map": (
+        "modulated_deform_conv2d",
+        convolving(True, channels=40, size=(19, 23), kernel=(1, 2), stride=5),
     ),
     "offsets that leave the RoI": ("deform_roi_pool", far_offsets),
     "levels of odd sizes": (
@@ -129,9 +153,18 @@ def test_a_map_of_ones_pools_to_one_however_many_samples_a_bin_has(device, chann
     )
 
 
+@pytest.mark.parametrize("pool_mode", ["avg", "max"])
+def test_a_roi_on_few_channels_has_the_same_bits_in_any_company(device, pool_mode):
+    features = torch.randn(2, 3, 50, 60, device=device)
+    boxes = torch.cat([LONG_AND_SHORT, rois(30, False, extent=50)]).to(device)
+    together = ops.roi_align(features, boxes, 3, pool_mode=pool_mode)
+    assert together.equal(ops.roi_align(features, boxes.flip(0), 3, pool_mode=pool_mode).flip(0))
+
+
 @LAYOUTS
-def test_a_tap_of_no_weight_does_not_spread_a_nan(device, layout):
-    features = torch.ones(1, 128, 4, 4, device=device)
+@pytest.mark.parametrize("channels", [3, 128])
+def test_a_tap_of_no_weight_does_not_spread_a_nan(device, channels, layout):
+    features = torch.ones(1, channels, 4, 4, device=device)
     features[:, :, 2, :] = features[:, :, :, 2] = math.nan
     on_a_pixel = torch.tensor([[0.0, 1, 1, 2, 2]], device=device)
     assert ops.roi_align(layout(features), on_a_pixel, 1, 1.0, 1).eq(1).all()

@@ -16,18 +16,17 @@ struct CoderRows {
   int64_t prior_count;
   int in_columns, out_columns;
 
-  HOST_DEVICE void operator()(int64_t row) const {
-    const T *prior = priors + row % prior_count * coder.prior_columns(), *from = in + row * in_columns;
-    T* to = out + row * out_columns;
+  // For one row, or for one in each lane.
+  template <class V>
+  HOST_DEVICE void apply(const V* prior, const V* from, const V* grad_box, V* to) const {
     if constexpr (kStep == CoderStep::kEncode) coder.encode(prior, from, to);
     if constexpr (kStep == CoderStep::kDecode) coder.decode(prior, from, to);
     if constexpr (kStep == CoderStep::kDecodeBackward) {
       // A loss reaches only the few priors that have an object.
-      const T* grad_box = grad + row * coder.box_columns();
-      bool reached = false;
-      for (int i = 0; i < coder.box_columns(); ++i) reached |= grad_box[i] != 0;
-      if (reached) return coder.decode_backward(prior, from, grad_box, to);
-      for (int i = 0; i < out_columns; ++i) to[i] = 0;
+      V reach{}, found[kMaxDeltas]{};
+      for_each_column(coder.box_columns(), [&](int i) INLINE_LAMBDA { reach += magnitude(grad_box[i]); });
+      if (any_lane(reach != 0)) coder.decode_backward(prior, from, grad_box, found);
+      for_each_column(out_columns, [&](int i) INLINE_LAMBDA { to[i] = reach != 0 ? found[i] : V{}; });
     }
   }
 };
@@ -50,10 +49,9 @@ Tensor code_rows(const Tensor& priors, const Tensor& input, const std::optional<
       grad_rows = Dense<T>(*grad, "grad", {count, coder.box_columns()}, input);
     }
     Tensor out = new_empty<T>(input, {count, out_columns});
-    for_each_index(
-        Device{}, input, count,
-        CoderRows<kStep, T>{coder, prior_rows.data(), in.data(), grad ? grad_rows->data() : nullptr,
-                            data_of<T>(out), prior_count, in_columns, out_columns});
+    for_each_row(Device{}, input, count,
+                 CoderRows<kStep, T>{coder, prior_rows.data(), in.data(), grad ? grad_rows->data() : nullptr,
+                                     data_of<T>(out), prior_count, in_columns, out_columns});
     return out;
   });
 }

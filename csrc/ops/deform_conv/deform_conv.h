@@ -62,6 +62,7 @@ class ColumnSampling : public Sampling<T> {
     this->cell_rows = place.kernel[0];
     this->cell_columns = place.kernel[1];
     this->border = Border::kZero;
+    this->one_sample = true;
     this->groups = offset && offset->dim() == 4 ? offset->size(1) : 1;
     STD_TORCH_CHECK(this->groups > 0 && input.size(1) % this->groups == 0,
                     "offset groups must divide the channels");
@@ -130,10 +131,11 @@ void conv_columns_backward(Tensor gradient, std::optional<Tensor> grad_input,
 }
 
 template <class Device>
-Tensor relayout(Tensor features, bool channels_last) {
+Tensor relayout(Tensor features, bool channels_last, bool swap_pairs) {
   const Features from(features);
+  STD_TORCH_CHECK(!swap_pairs || from.planes().channels % 2 == 0, "the channels must come in pairs");
   const Features to = from.empty_like(features.scalar_type(), channels_last);
-  copy_features(Device{}, from, to);
+  copy_features(Device{}, from, to, swap_pairs ? Pairs::kSwap : Pairs::kKeep);
   return to.tensor();
 }
 

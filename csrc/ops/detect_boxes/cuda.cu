@@ -59,8 +59,9 @@ __global__ void __launch_bounds__(kRankThreads)
   }
 }
 
+// Without the second bound ptxas would spill to fit one more block.
 template <template <class> class Box, class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     decode_in_order(GRID_CONSTANT Detection<T> d, Candidates<Box, T> all) {
   for (int64_t task : thread_tasks(d.batch * d.capacity)) {
     const int64_t image = task / d.capacity, first = image * d.capacity, length = all.lengths[image];

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "sampling/backend.h"
-#include "sampling/direct.h"
 
 namespace mmrot {
 
@@ -60,51 +59,6 @@ struct PlaceRoi {
   }
 };
 
-// One bin's largest sample, and where it lies, for a few channels.
-template <class S>
-struct MaxOfBin {
-  using T = Sum<S>;
-  static constexpr int kChannels = 8;
-  Sampling<T> sampling;
-  Pyramid maps;
-  Planes cells;
-  T* argmax;  // (RoIs, channels, bins, 2)
-
-  int64_t tasks() const { return cells.positions() * ceil_div(cells.channels, kChannels); }
-
-  HOST_DEVICE void operator()(int64_t task) const {
-    const int bins = sampling.cells(), slices = int(ceil_div(cells.channels, kChannels));
-    const int bin = int(task % bins), roi = int(task / bins / slices);
-    const StridedChannels<kChannels> channels{int(task / bins % slices) * kChannels, cells.channels};
-    const Cell<T> cell(sampling, roi, 0, bin);
-    const Planes map = maps.level[cell.patch().level];
-    T best[kChannels] = {};
-    Point<T> where[kChannels];
-    UNROLL
-    for (int i = 0; i < kChannels; ++i) where[i] = {-1, -1};
-    bool first = true;
-    const auto consider = [&](Point<T> point) INLINE_LAMBDA {
-      T values[kChannels] = {};
-      cell.for_each_tap_of(point, map.height, map.width, Quantity::kValue,
-                           AddTap<S, T, kChannels>{map, cell.patch().image, channels, values});
-      channels.for_each(map, [&](int i, int64_t) INLINE_LAMBDA {
-        if (first || values[i] > best[i]) best[i] = values[i], where[i] = point;
-      });
-      first = false;
-    };
-    if (!cell.misses(map.height, map.width)) {
-      cell.for_each_sample(map.height, map.width, consider);
-    } else if (sampling.samples(cell.patch()) > 0) {
-      consider({-2, -2});  // Every sample is off the map, so any such point stands for them.
-    }
-    write_cell<S>(cells, roi * bins + bin, channels, best);
-    channels.for_each(map, [&](int i, int64_t) INLINE_LAMBDA {
-      T* place = argmax + ((int64_t(roi) * cells.channels + channels.first + i) * bins + bin) * 2;
-      place[0] = where[i].x, place[1] = where[i].y;
-    });
-  }
-};
-
 // The arguments that all the ops below share, in the order of their schemas.
 #define ROI_PARAMETERS                                                                 \
   Tensor rois, std::optional<Tensor> levels, std::optional<Tensor> offset, Shape size, \
@@ -138,6 +92,7 @@ class RoiSampling : public Sampling<T> {
     this->cell_rows = size[0];
     this->cell_columns = size[1];
     this->average = this->relative = this->unordered = true;
+    this->one_sample = sampling_ratio == 1;
     this->gamma = gamma;
     if (offset) {
       check_shape(*offset, "offset", {count, size[0], size[1], 2});
@@ -211,16 +166,15 @@ Tensor roi_align(std::vector<Tensor> features, ROI_PARAMETERS, bool channels_las
 template <class Device>
 std::tuple<Tensor, Tensor> roi_align_max(std::vector<Tensor> features, ROI_PARAMETERS, bool channels_last) {
   const Levels maps = levels_of(features);
-  return dispatch_features(features[0], [&](auto stored) {
-    using S = decltype(stored);
-    RoiSampling<Device, Sum<S>> sampling(maps, ROI_ARGUMENTS);
+  return dispatch_sums(features[0], [&](auto sum) {
+    using T = decltype(sum);
+    RoiSampling<Device, T> sampling(maps, ROI_ARGUMENTS);
     sampling.average = false;
     const Tensor patches = place_patches(Device{}, features[0], sampling, sampling.place);
     const Shape& shape = sampling.cells_shape();
-    const Features cells(features[0], dtype_of<S>, shape, channels_last);
-    const Tensor argmax = new_empty<Sum<S>>(features[0], {shape[0], shape[1], shape[2], shape[3], 2});
-    const MaxOfBin<S> body{sampling, pyramid_of(maps), cells.planes(), data_of<Sum<S>>(argmax)};
-    for_each_index(Device{}, argmax, body.tasks(), body);
+    const Features cells(features[0], features[0].scalar_type(), shape, channels_last);
+    const Tensor argmax = new_empty<T>(features[0], {shape[0], shape[1], shape[2], shape[3], 2});
+    gather_maxima(Device{}, sampling, maps, cells, data_of<T>(argmax));
     return std::make_tuple(cells.tensor(), argmax);
   });
 }

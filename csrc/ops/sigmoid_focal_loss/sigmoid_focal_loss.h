@@ -3,7 +3,7 @@
 
 #include <cfloat>
 
-#include "common/exponential.h"
+#include "common/elementary.h"
 #include "common/tensor.h"
 
 namespace mmrot::focal {
@@ -14,11 +14,11 @@ template <bool kDerivative, class V, class T>
 HOST_DEVICE V focal_term(V miss, T gamma) {
   constexpr T kLargest = sizeof(T) == 8 ? DBL_MAX : FLT_MAX;
   const V u = lesser(V{} + kLargest, greater(V{} - kLargest, miss));  // NaN stays, for the loss scaler to see
-  const V odds = exp_nonpositive(-magnitude(u)), log_sum = log1p_unit(odds);
+  const V odds = exp_bounded(-magnitude(u)), log_sum = log1p_unit(odds);
   const V likelier = 1 / (1 + odds), rarer = odds * likelier;
   const V q = u > 0 ? likelier : rarer, entropy = greater(u, V{}) + log_sum;
   V focus = q * q;
-  if (gamma != 2) focus = exp_nonpositive(gamma * (lesser(u, V{}) - log_sum));
+  if (gamma != 2) focus = exp_bounded(gamma * (lesser(u, V{}) - log_sum));
   return focus * (kDerivative ? gamma * (u > 0 ? rarer : likelier) * entropy + q : entropy);
 }
 

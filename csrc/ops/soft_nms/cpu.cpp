@@ -3,7 +3,7 @@
 #include <numeric>
 #include <queue>
 
-#include "common/exponential.h"
+#include "common/elementary.h"
 #include "common/simd.h"
 #include "common/tensor.h"
 #include "geometry/horizontal_box.h"
@@ -19,7 +19,7 @@ struct Rule {
   T threshold, sigma, min_score;
 
   Vec<T> decay(Vec<T> iou) const {
-    if (method == kGaussian) return exp_nonpositive(-iou * iou / sigma);
+    if (method == kGaussian) return exp_bounded(-iou * iou / sigma);
     return iou >= threshold ? (method == kLinear ? 1 - iou : Vec<T>{}) : splat<T>(1);
   }
 };

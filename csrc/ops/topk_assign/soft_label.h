@@ -7,7 +7,7 @@
 
 #include <limits>
 
-#include "common/exponential.h"
+#include "common/elementary.h"
 #include "ops/topk_assign/assignment.h"
 
 namespace mmrot::topk_assign {
@@ -18,7 +18,7 @@ struct QualityFocal {
   V logit, probability, softplus;
 
   HOST_DEVICE explicit QualityFocal(V x) : logit(x) {
-    const V small = exp_nonpositive(-magnitude(x));
+    const V small = exp_bounded(-magnitude(x));
     probability = (x > 0 ? constant<V>(1) : small) / (1 + small);
     softplus = greater(V{}, x) + log1p_unit(small);
   }

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ... import ops
+from ...ops.active_rotated_filter import rotate
 from ...ops.checks import coordinate_dtype
 from ...ops.soft_nms import METHODS
 
@@ -23,10 +24,8 @@ def active_rotated_filter_forward(input: Tensor, indices: Tensor, output: Tensor
 
 
 def active_rotated_filter_backward(grad_out: Tensor, indices: Tensor, grad_in: Tensor) -> None:
-    size, rotations = grad_in.shape[2:].numel(), indices.shape[3]
-    grads = grad_out.reshape(grad_in.shape[0], rotations, grad_in.shape[1], size)
-    destinations = (indices.clamp(1, size).long() - 1).flatten(0, 2).T[:, None].expand_as(grads)
-    grad_in.copy_(grads.gather(3, destinations).sum(1).view(grad_in.shape))
+    copies = grad_out.reshape(len(grad_out), *grad_in.flatten(2).shape[1:])
+    grad_in.copy_(rotate(copies, indices.flatten(0, 2), True).view(grad_in.shape))
 
 
 def chamfer_distance_forward(

@@ -6,7 +6,10 @@ from tests.ops.table import Row
 ROWS = [
     Row(
         ops.active_rotated_filter,
-        more={"oriented": dict(count=2, inputs=3, orientations=4, rotations=4)},
+        more={
+            "oriented": dict(count=2, inputs=3, orientations=4, rotations=4),
+            "many": dict(count=9, inputs=250),
+        },
         bad=[
             (dict(input=torch.zeros(3, 2, 3, 3)), "input must have shape"),
             (dict(indices=torch.ones(2, 3, 3, 8).int()), "indices must have shape"),

@@ -1,4 +1,4 @@
-"""Channel counts are chosen to take each route: 3 is narrow, 37 has a ragged block, 160 works in place."""
+"""Channel counts take each route: 3 goes by blocks, 37 has a ragged pack, 160 works in place."""
 
 import torch
 
