@@ -4,7 +4,7 @@ Through `_ext`, mmcv would allocate and zero each result and gradient, and ours 
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -44,6 +44,7 @@ def roi_align_rotated(
     return ops.roi_align_rotated(input, rois, size, scale, sampling_ratio, aligned, clockwise)
 
 
+active_rotated_filter = ops.active_rotated_filter
 riroi_align_rotated = ops.riroi_align_rotated
 carafe = ops.carafe
 masked_conv2d = ops.masked_conv2d
@@ -174,6 +175,14 @@ def nms_rotated(
         return ops.nms_rotated(dets, scores, iou_threshold, labels, clockwise)
     found, kept = ops.nms_rotated(dets[:, :5], scores, iou_threshold, labels, clockwise)
     return torch.cat([dets[kept], found[:, 5:]], 1), kept
+
+
+def nms_match(dets: Any, iou_threshold: float) -> list[Any]:
+    """Groups of an array come as arrays."""
+    if dets.shape[0] == 0:
+        return []
+    groups = ops.nms_match(torch.as_tensor(dets), float(iou_threshold))
+    return groups if isinstance(dets, Tensor) else [group.numpy() for group in groups]
 
 
 def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:

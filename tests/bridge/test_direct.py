@@ -8,14 +8,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmrot_ops.bridge.cures.direct import FUNCTIONS
-from mmrot_ops.ops.samples import rois
+from mmrot_ops.ops.samples import SAMPLES, rois
 from tests.bridge.by_ext import BY_EXT
 from tests.bridge.test_hostile import ROWS, through_mmcv, typical
 from tests.ops.table.sampling import convolving
 from tests.support.compare import assert_same, channels_last, evaluate, map_tensors
 
 # mmcv's masked_conv2d has no gradients to compare. It is in test_masked_conv.py.
-DIRECT = [row for row in ROWS if row.name in FUNCTIONS and row.name != "masked_conv2d"]
+DIRECT = [row for row in ROWS if row.name in FUNCTIONS and row.name not in ("masked_conv2d", "nms_match")]
 over_functions = pytest.mark.parametrize("row", DIRECT, ids=lambda row: row.name)
 
 
@@ -83,6 +83,17 @@ def test_under_autocast_a_convolution_has_the_offsets_dtype_and_can_be_changed_i
             output = mmcv.ops.deform_conv2d(*arguments)
         assert output.dtype == dtype
         output.relu_().sum().backward()
+
+
+@pytest.mark.parametrize("count", [0, 40])
+@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.numpy], ids=["tensor", "array"])
+def test_nms_match_gives_mmcvs_groups_in_mmcvs_form(form, count):
+    dets = form(SAMPLES["nms_match"].make(count=count)["dets"])
+    ours, theirs = (
+        [(g.dtype, g.tolist()) for g in source.nms_match(dets, 0.3)] for source in (mmcv.ops, BY_EXT)
+    )
+    assert ours == theirs
+    assert sum(len(group) for _, group in ours) == count
 
 
 def test_a_trace_still_meets_mmcvs_autograd_class():

@@ -23,6 +23,8 @@ FUNCTIONS = {
     "box_iou_rotated": ("box_iou_rotated", None),
     "box_iou_quadri": ("box_iou_quadri", None),
     "nms_rotated": ("nms", None),
+    "nms_match": ("nms", None),
+    "active_rotated_filter": ("active_rotated_filter", "ActiveRotatedFilterFunction"),
     "convex_iou": ("convex_iou", None),
     "min_area_polygons": ("min_area_polygons", None),
 }
