@@ -111,6 +111,16 @@ def suppression() -> None:
     options.update(check=agreement.selections, devices=CPU)
     add_scaled("nms-soft", "soft NMS, {:,} boxes", "soft_nms", make, 2000, mmcv("soft_nms"), **options)
 
+    def labelled(count: int, classes: int) -> Arguments:
+        return *make(count), 0.5, 1e-3, "linear", 0, torch.randint(classes, (count,))
+
+    batched = mmcv(
+        "batched_nms", convert=lambda *a: (*a[:2], a[-1], dict(type="soft_nms", iou_threshold=a[2]))
+    )
+    for name, count, classes in [("classes", 3000, 1203), ("classes-small", 100, 80)]:
+        title = f"soft NMS, {count:,} boxes in {classes:,} classes"
+        add(f"nms-soft-{name}", title, "soft_nms", partial(labelled, count, classes), batched, **options)
+
 
 def pooling() -> None:
     def pooled(count: int, *tail: Any, rotated: bool = True, side: int = 256) -> Arguments:
@@ -125,8 +135,12 @@ def pooling() -> None:
         return features.detach().contiguous(memory_format=layout), *others
 
     def masks() -> Arguments:
-        rois = inputs.rois(64, batch=64, rotated=False, largest=400)
-        return inputs.features(64, 1, 1024, 1024).sign(), rois, 28, 1.0, 0, "avg", True
+        rois = inputs.rois(64, batch=64, rotated=False, largest=400) * torch.tensor([1, *[800 / 1024] * 4])
+        return inputs.features(64, 1, 800, 800).sign(), rois, 28, 1.0, 0, "avg", True
+
+    def thumbnails(images: int, count: int, size: int) -> Arguments:
+        rois = inputs.rois(count, batch=images, rotated=False, largest=768)
+        return inputs.features(images, 8, 8, 8), rois, size, 8 / 1024, 2, "avg", True
 
     def deformed(count: int) -> Arguments:
         features, rois, *tail = pooled(count, rotated=False)
@@ -154,7 +168,12 @@ def pooling() -> None:
         add(f"roi-rotated-{name}", f"{title}, {kind}", op, make, peer)
 
     op, vision = "roi_align", torchvision("roi_align", convert=lambda *a: (*a[:5], True), slow=True)
-    add("roi-masks", "RoIAlign of 64 masks, forward", op, masks, mmcv(op))
+    add("roi-masks", "RoIAlign of 64 masks of 800², forward", op, masks, mmcv(op))
+    for name, kind, sizes in [
+        ("many-images", "one bin from each of 20,000 small images", (20_000, 20_000, 1)),
+        ("few-in-batch", "8 RoIs in a batch of 2,000 small images", (2000, 8, 7)),
+    ]:
+        add(f"roi-{name}", f"RoIAlign, {kind}, forward", op, partial(thumbnails, *sizes), mmcv(op))
     rivals = mmcv(op, slow=True), vision
     add_pooling("horizontal", "RoIAlign", op, lambda n: pooled(n, "avg", True, rotated=False), *rivals)
 
@@ -214,6 +233,10 @@ def convolutions() -> None:
     def forward() -> Arguments:
         return tree_map_only(Tensor, Tensor.detach, deformable(1))
 
+    def depthwise() -> Arguments:
+        features, offset = inputs.features(1, 64, 32, 32), inputs.tap_offsets(1, 64 * 18, 32, 32)
+        return features, offset, inputs.features(64, 1, 3, 3), 1, 1, 1, 64, 64
+
     def add_convolution(name: str, kind: str, op: str, make: Any, weight_at: int, *rivals: Peer) -> None:
         plain = Peer("plain convolution", lambda: torch.conv2d, lambda *a: (a[0], a[weight_at], None, 1, 1))
         title = f"{kind} convolution, {{}}×256×128×128, {BOTH_WAYS}"
@@ -227,6 +250,8 @@ def convolutions() -> None:
     add_convolution("deformable", "deformable 3×3", op, deformable, 2, *rivals)
     add("conv-forward", f"{title}, 1×256×128×128, forward", op, forward, *rivals, openvino)
     add("conv-small", f"{title}, 1×16×8×8, {BOTH_WAYS}", op, partial(deformable, 1, 8, 16), *rivals)
+    stock = mmcv(op, convert=lambda *a: (*a, False, 32))
+    add("conv-depthwise", f"depthwise {title}, 1×64×32×32, forward", op, depthwise, stock)
     stock = mmcv("modulated_deform_conv2d", convert=lambda *a: (*a, 1, 1, 1), slow=True)
     add_convolution("modulated", "modulated 3×3", "modulated_deform_conv2d", modulated, 3, stock)
     stock = Peer("mmrotate on mmcv", peers.mmrotate_align_conv, needs_mmcv=True, slow=True)
