@@ -73,7 +73,8 @@ def test_the_bridges_tests_pass_on_the_wrappers_of_mmcv_2_2():
 
 def test_the_bridges_tests_pass_beside_a_compiled_mmcv():
     """Those that need neither our `_ext` nor a kernel that mmcv lacks on a CPU."""
-    ours = ["sees_an_ext", "op_that_we_lack", "sasm", "rotated_iou_loss", "do_not_round_rois"]
+    ours = ["sees_an_ext", "op_that_we_lack", "do_not_round_rois"]
+    ours += ["sasm", "reppoints", "giou_gradient", "rotated_iou_loss"]
     files = ["tests/bridge/test_hooks.py", "tests/bridge/test_cures.py"]
     run_tests(stack_named("compiled"), *files, but=PINNED + ours)
 
