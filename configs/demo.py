@@ -4,6 +4,7 @@ _base_ = "quickstart.py"
 
 # Written to generated/ in the work dir, unless `--data` is given.
 generated_data = dict(train=400, val=100, size=256, large_scene=1536)
+recipe = False
 tiling = dict(size=128, overlap=40, scale=0.5)
 
 model = dict(

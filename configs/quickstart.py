@@ -4,11 +4,12 @@ _base_ = "mmrotate::oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"
 
 channels_last = True
 fuse = True
-# The scale is chosen from the labels. Images that are then larger than a tile are cut, never shrunk.
+# The labels decide the tiles, levels, anchors, proposal counts and steps, but for those that you set.
+recipe = True
 tiling = dict(size=320, overlap=96, scale="auto")
 
-assigner = dict(type="mmrot_ops.FusedMaxIoUAssigner")
-proposals = dict(nms_pre=300, max_per_img=200)  # per tile; raise both if a tile holds over 100 objects
+assigner = dict(type="mmrot_ops.FusedMaxIoUAssigner", ignore_iof_thr=0.5)
+proposals = dict(nms_pre=300, max_per_img=200)
 model = dict(
     data_preprocessor=dict(pad_size_divisor=16),
     backbone=dict(
@@ -25,17 +26,21 @@ model = dict(
         in_channels=64,
         feat_channels=64,
         anchor_generator=dict(scales=[1.5, 4], strides=[8, 16]),
-        loss_cls=dict(loss_weight=3),
-        loss_bbox=dict(loss_weight=3),
+        loss_cls=dict(loss_weight=2),
+        loss_bbox=dict(loss_weight=2),
     ),
     roi_head=dict(
         bbox_roi_extractor=dict(
             type="mmrot_ops.PyramidRoIExtractor", out_channels=64, featmap_strides=[8, 16]
         ),
-        bbox_head=dict(in_channels=64, fc_out_channels=256),
+        bbox_head=dict(in_channels=64, fc_out_channels=256, loss_cls=dict(loss_weight=3)),
     ),
     train_cfg=dict(
-        rpn=dict(assigner=dict(assigner, min_pos_iou=0.15), sampler=dict(num=128), allowed_border=-1),
+        rpn=dict(
+            assigner=dict(assigner, pos_iou_thr=0.5, min_pos_iou=0.15),
+            sampler=dict(num=128),
+            allowed_border=-1,
+        ),
         rpn_proposal=proposals,
         rcnn=dict(assigner=assigner, sampler=dict(num=128)),
     ),
@@ -44,7 +49,7 @@ model = dict(
 
 train_pipeline = [
     dict(type="mmrot_ops.LoadTile"),
-    dict(type="mmrot_ops.RandomRoll", prob=0.5),
+    dict(type="mmrot_ops.RandomRoll", prob=0.15),
     dict(type="mmdet.LoadAnnotations", with_bbox=True, box_type="qbox"),
     dict(type="ConvertBoxType", box_type_mapping=dict(gt_bboxes="rbox")),
     dict(type="mmdet.RandomFlip", prob=0.75, direction=["horizontal", "vertical", "diagonal"]),

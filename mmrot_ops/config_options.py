@@ -16,11 +16,11 @@ _READ = """
     optim_wrapper param_scheduler auto_scale_lr default_hooks custom_hooks data_preprocessor visualizer
     env_cfg log_processor log_level randomness tta_model tta_pipeline
     compile sync_bn model_wrapper_cfg find_unused_parameters activation_checkpointing efficient_conv_bn_eval
-    tiling bands fuse label_options channels_last generated_data
+    tiling recipe bands fuse label_options channels_last generated_data
 """.split()  # noqa: SIM905
 # These hold arguments, as a node with a `type` does. A wrong one fails, unless the callee takes any.
 _CALLED = ("tiling", "label_options", "generated_data", "randomness", "_dataloader")
-_OFTEN_ADDED = ("metainfo.classes", "filter_cfg.filter_empty_gt")
+_OFTEN_ADDED = ("metainfo.classes", "filter_cfg.filter_empty_gt", "crops.size", "crops.count")
 
 
 def merge_options(cfg: Config, options: Mapping[str, Any] | None) -> None:

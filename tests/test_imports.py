@@ -19,7 +19,7 @@ LAYERS = [
     "bridge layers",
     "ops",
     "reference",
-    "config_files config_options errors files fonts registry",
+    "config_files config_options errors files fonts open_settings registry",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 

@@ -8,7 +8,7 @@ from .mmrotate0 import convert_mmrotate0
 from .network import adopt_network
 from .pretrained import checked_pretrained_weights
 from .reading import drop_scheduler_functions, read_checkpoint
-from .record import FORMAT, classes_of, make_record, trained_tiling
+from .record import FORMAT, classes_of, make_record, stored_detector, trained_tiling
 
 __all__ = [
     "FORMAT",
@@ -26,5 +26,6 @@ __all__ = [
     "read_checkpoint",
     "set_class_count",
     "stored_config",
+    "stored_detector",
     "trained_tiling",
 ]

@@ -9,6 +9,7 @@ from mmengine.registry import MODELS, DefaultScope
 
 from ..config_files import is_own, type_of
 from ..errors import InputError, notify
+from ..open_settings import inherit, open_settings
 from .fitting import load_weights
 from .heads import class_heads, set_class_count
 from .known_types import unknown_types
@@ -28,6 +29,7 @@ def adopt_network(cfg: Config, checkpoint: Mapping[str, Any], options: Mapping[s
     """
     if (stored := stored_detector(checkpoint)) is None:
         return False
+    inherit(cfg, open_settings(cfg, options or {}), stored)
     given = copy.deepcopy(cfg.model)
     if head := next(class_heads(stored["model"]), None):
         set_class_count(given, head["num_classes"])

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ def as_trained(cfg: Config, steps: list, sizes: Sizes) -> tuple[dict[str, Any], 
     resize = resize_of(steps if augmented else training)
     record: dict[str, Any] = {}
     if (tiling := dataset_of(cfg.train_dataloader).get("tiling")) is not None:
-        record["tiling"] = tiling = asdict(Tiling(**tiling))
+        record["tiling"] = tiling = Tiling(**tiling).as_config()
         if resize is not None and not augmented:  # The config resizes each tile once more.
             factor = float(np.mean(resize_factors(resize, tiling["size"], tiling["size"])))
             record["resizing"] = dict(scale=tiling["scale"] * factor, size=round(tiling["size"] * factor))

@@ -1,6 +1,8 @@
 """Train a detector."""
 
 import argparse
+import ctypes
+import platform
 from pathlib import Path
 from typing import Any
 
@@ -35,5 +37,14 @@ def run(cfg_options: list[str], bands: str | None, **arguments: Any) -> int:
 
     options = common.parse_options(cfg_options) | ({} if bands is None else {"bands": bands})
     options |= common.pop_label_options(arguments)
+    _keep_freed_memory()
     train(cfg_options=options, **arguments)
     return 0
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns a step's feature maps to the system, and the next step pays for each page again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        for option, size in ((mmap_threshold, 2**25), (trim_threshold, 2**29)):
+            ctypes.CDLL(None).mallopt(option, size)

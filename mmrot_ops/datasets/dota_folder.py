@@ -14,11 +14,15 @@ from mmengine.logging import print_log
 from ..config_files import class_names
 from ..errors import InputError
 from ..registry import DATASETS
+from .crops import Crops, SceneObjects
 from .folder import Scene, Split, all_classes
+from .geometry import sides_of
 from .images import open_image, parse_bands
 from .labels import Label
 from .selection import select, skipped_note
-from .tiling import Tiling, cut_objects, objects_by_window
+from .tiling import Tiling, Window, cut_objects, objects_by_window
+
+_TRAINING_SLACK = 1.35  # more than `Tiling.reports` allows, so that each scale has learnt all that it reports
 
 
 @DATASETS.register_module()
@@ -37,6 +41,8 @@ class DOTAFolderDataset(BaseDataset):
         part: "train" or "val", to take that part of a folder that has no splits.
         only_classes: Objects of any other class are left out.
         skip_bad_labels: Whether to go on without the labels that cannot be used.
+        crops: The `size` and `count` of `Crops`. With them, each item is a new random crop at a scale of
+            `tiling`, in place of a tile.
         **kwargs: Those of `BaseDataset`.
     """
 
@@ -49,12 +55,17 @@ class DOTAFolderDataset(BaseDataset):
         part: str | None = None,
         only_classes: Sequence[str] | None = None,
         skip_bad_labels: bool = False,
+        crops: Mapping[str, int] | None = None,
         **kwargs: Any,
     ) -> None:
         self.part, self.skip_bad_labels = part, skip_bad_labels
         self.only_classes = None if only_classes is None else class_names(only_classes)
         self.diff_thr, self.bands = diff_thr, parse_bands(bands)
         self.tiling = None if tiling is None else Tiling(**tiling)
+        if crops is not None and (not isinstance(crops, Mapping) or crops.keys() != {"size", "count"}):
+            raise InputError(f"crops must be None, or hold size and count, but is {crops}")
+        self._crop_options = None if tiling is None or kwargs.get("test_mode") else crops
+        self._crops: Crops | None = None
         metainfo = dict(kwargs.pop("metainfo", None) or {})
         if self.only_classes and not metainfo.get("classes"):
             metainfo["classes"] = sorted(self.only_classes)
@@ -128,37 +139,26 @@ class DOTAFolderDataset(BaseDataset):
             bands=self.bands,
         )
         corners = scene.corners
-        if self.tiling is None:
-            return [{**image, "instances": list(map(self._instance, scene.labels, corners))}]
-
-        windows, scale = self.tiling.windows(height, width), self.tiling.scale
-        whole = len(windows) == 1
-        items = []
-        for window, near in zip(windows, objects_by_window(corners, windows), strict=True):
-            shown = (
-                [(i, quad, False) for i, quad in enumerate(corners)]
-                if whole
-                else [(near[i], quad, sliver) for i, quad, sliver in cut_objects(corners[near], window)]
-            )
-            instances = [
-                self._instance(scene.labels[i], (quad - window[:2]) * scale, sliver)
-                for i, quad, sliver in shown
-            ]
-            items.append(
-                {**image, "instances": instances, "window": window, "tile_scale": scale, "whole": whole}
-            )
+        whole = {**image, "instances": list(map(self._instance, scene.labels, corners))}
+        if self.tiling is None or self._crop_options is not None:
+            return [whole]
+        objects, items = _objects_of(whole, self.tiling), []
+        for halving in range(len(self.tiling.scales)):
+            windows = self.tiling.windows(height, width, halving)
+            for window, near in zip(windows, objects_by_window(corners, windows), strict=True):
+                items.append(_tile(whole, objects, np.array(near, int), window, self.tiling, halving))
         return items
 
-    def _instance(self, label: Label, corners: np.ndarray, sliver: bool = False) -> dict:
+    def _instance(self, label: Label, corners: np.ndarray) -> dict:
         return dict(
             bbox=corners.ravel().tolist(),
             bbox_label=self._class_numbers[label.name],
-            ignore_flag=int(sliver or label.difficulty > self.diff_thr),
+            ignore_flag=int(label.difficulty > self.diff_thr),
         )
 
     def filter_data(self) -> list[dict]:
         """Thin out the empty tiles of large scenes, which would otherwise fill a sparse scene's epochs."""
-        if self.test_mode:
+        if self.test_mode or self._crop_options is not None:
             return self.data_list
         empty = [i for i, item in enumerate(self.data_list) if not item["instances"]]
         if (self.filter_cfg or {}).get("filter_empty_gt"):
@@ -173,5 +173,57 @@ class DOTAFolderDataset(BaseDataset):
             )
         return [item for i, item in enumerate(self.data_list) if i not in dropped]
 
+    def full_init(self) -> None:
+        if self._fully_initialized:
+            return
+        super().full_init()
+        if self.tiling is not None and self._crop_options is not None:
+            self._scenes = [self.get_data_info(i) for i in range(len(self))]
+            objects = [_objects_of(scene, self.tiling) for scene in self._scenes]
+            background = not (self.filter_cfg or {}).get("filter_empty_gt")
+            self._crops = Crops(objects, self.tiling, **self._crop_options, background=background)
+
+    def __len__(self) -> int:
+        self.full_init()
+        return super().__len__() if self._crops is None else self._crops.count
+
+    def get_data_info(self, idx: int) -> dict:
+        self.full_init()
+        if self._crops is None:
+            return super().get_data_info(idx)
+        if idx >= len(self):
+            raise IndexError(f"an epoch has {len(self)} crops")
+        number, halving, window = self._crops.draw()
+        objects = self._crops.scenes[number]
+        near = np.arange(len(objects.classes))
+        item = _tile(self._scenes[number], objects, near, window, self._crops.tiling, halving)
+        return {**item, "sample_idx": idx}
+
     def get_cat_ids(self, idx: int) -> list[int]:
         return [instance["bbox_label"] for instance in self.get_data_info(idx)["instances"]]
+
+
+def _objects_of(scene: dict, tiling: Tiling) -> SceneObjects:
+    corners = np.array([instance["bbox"] for instance in scene["instances"]]).reshape(-1, 4, 2)
+    classes = np.array([instance["bbox_label"] for instance in scene["instances"]], int)
+    lengths = sides_of(corners)[:, 1] if tiling.halvings else np.ones(len(corners))
+    return SceneObjects(scene["height"], scene["width"], corners, lengths, classes)
+
+
+def _tile(
+    scene: dict, objects: SceneObjects, near: np.ndarray, window: Window, tiling: Tiling, halving: int
+) -> dict:
+    """The item for a window of a whole scene's item. Only the objects in `near` can reach into it."""
+    # A short object looks like those that a finer scale must find, so it is ignored. A long one is
+    # background, because ignoring it would hide the small objects that lie on it.
+    short, long = tiling.out_of_range(objects.lengths[near], halving, _TRAINING_SLACK)
+    near, short = near[~long], short[~long]
+    whole, scale = window == (0, 0, objects.width, objects.height), tiling.scales[halving]
+    corners = objects.corners[near]
+    shown = [(i, quad, False) for i, quad in enumerate(corners)] if whole else cut_objects(corners, window)
+    instances = []
+    for i, quad, sliver in shown:
+        instance = {**scene["instances"][near[i]], "bbox": ((quad - window[:2]) * scale).ravel().tolist()}
+        instance["ignore_flag"] |= int(sliver or short[i])
+        instances.append(instance)
+    return {**scene, "instances": instances, "window": window, "tile_scale": scale, "whole": whole}

@@ -23,3 +23,8 @@ def enclosing_box(points: ArrayLike) -> np.ndarray:
 def boxes_of(corners: ArrayLike) -> np.ndarray:
     """N×8 or N×4×2 corners to N×5 boxes."""
     return np.array([enclosing_box(quad) for quad in np.reshape(corners, (-1, 8))]).reshape(-1, 5)
+
+
+def sides_of(corners: ArrayLike) -> np.ndarray:
+    """N×8 or N×4×2 corners to the short and the long side of each box."""
+    return np.sort(boxes_of(corners)[:, 2:4], axis=1)

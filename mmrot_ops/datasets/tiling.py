@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,6 +14,8 @@ from .geometry import boxes_of, corners_of, enclosing_box
 
 SMALLEST_MEDIAN_SIDE = 12  # model pixels; the shipped CPU models have a finest stride of 8
 SMALLEST_CLASS_SIDE = 8  # the same, for the median of any one class
+LONGEST_SIDE = 192  # model pixels; with `halvings`, a longer object is left to the next scale
+MOST_HALVINGS = 6
 
 
 class Window(NamedTuple):
@@ -34,11 +36,13 @@ class Tiling:
         overlap: The least overlap of neighbours, in the model's pixels. An object that is no longer than this
             lies whole in some tile.
         scale: Model pixels per scene pixel. It is the same for every image, whatever its size.
+        halvings: How many times the scene is seen again, each time at half the scale, for its long objects.
     """
 
     size: int = 1024
     overlap: int = 200
     scale: float = 1.0
+    halvings: int = 0
 
     def __post_init__(self) -> None:
         if not (isinstance(self.size, int) and self.size >= 32):
@@ -49,13 +53,37 @@ class Tiling:
             )
         if not (isinstance(self.scale, int | float) and 1 / 64 <= self.scale <= 8):
             raise InputError(f"tiling.scale must be from 1/64 to 8, but is {self.scale!r}")
+        if not (isinstance(self.halvings, int) and 0 <= self.halvings <= MOST_HALVINGS):
+            raise InputError(f"tiling.halvings must be from 0 to {MOST_HALVINGS}, but is {self.halvings!r}")
 
-    def windows(self, height: int, width: int) -> list[Window]:
+    def as_config(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value or key != "halvings"}
+
+    @property
+    def scales(self) -> list[float]:
+        return [self.scale / 2**halving for halving in range(self.halvings + 1)]
+
+    def halving_of(self, lengths: np.ndarray) -> np.ndarray:
+        """The one that suits an object with each long side. Here and below, those are in scene pixels."""
+        halvings = np.ceil(np.log2(np.maximum(lengths * self.scale / LONGEST_SIDE, 1)))
+        return np.minimum(halvings, self.halvings).astype(int)
+
+    def reports(self, lengths: np.ndarray, halving: int) -> np.ndarray:
+        """Which detections count at this halving. Its range laps the next, so that none falls between."""
+        return ~np.logical_or(*self.out_of_range(lengths, halving, 1.15))
+
+    def out_of_range(self, lengths: np.ndarray, halving: int, slack: float) -> tuple[np.ndarray, np.ndarray]:
+        """Which objects are too short for this halving by more than a factor, and which too long."""
+        shares = lengths * self.scales[halving] / LONGEST_SIDE
+        return (shares < 0.5 / slack) & (halving > 0), (shares > slack) & (halving < self.halvings)
+
+    def windows(self, height: int, width: int, halving: int = 0) -> list[Window]:
         """Evenly spread tiles of one size, row by row. An image that fits is its own single tile."""
-        return [Window(x0, y0, x1, y1) for y0, y1 in self._spans(height) for x0, x1 in self._spans(width)]
+        rows, columns = (self._spans(length, self.scales[halving]) for length in (height, width))
+        return [Window(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in columns]
 
-    def _spans(self, length: int) -> list[tuple[int, int]]:
-        size, overlap = round(self.size / self.scale), int(self.overlap / self.scale)
+    def _spans(self, length: int, scale: float) -> list[tuple[int, int]]:
+        size, overlap = round(self.size / scale), int(self.overlap / scale)
         if length <= size:
             return [(0, length)]
         steps = math.ceil((length - size) / (size - overlap))

@@ -1,7 +1,6 @@
 """Reads a config's `tiling`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from ..errors import InputError
 from .labels import Label
 from .tiling import Tiling, choose_scale
 
-_TILING_KEYS = {"size", "overlap", "scale"}
+_TILING_KEYS = {"size", "overlap", "scale", "halvings"}
 
 
 def resize_side(cfg: Config) -> int | None:
@@ -27,7 +26,7 @@ def fill_tiling(given: Any, side: int | None, labels: Sequence[Label] | None) ->
     if given is None:
         return None
     if not isinstance(given, Mapping) or not given.keys() <= _TILING_KEYS:
-        raise InputError(f"tiling must be None, or hold size, overlap and scale, but is {given}")
+        raise InputError(f"tiling must be None, or hold size, overlap, scale and halvings, but is {given}")
     tiling = {"size": side or Tiling.size, "scale": 1.0, **given}
     if isinstance(tiling["size"], int):
         tiling.setdefault("overlap", tiling["size"] * Tiling.overlap // Tiling.size)
@@ -37,4 +36,4 @@ def fill_tiling(given: Any, side: int | None, labels: Sequence[Label] | None) ->
                 "The checkpoint does not say its scale. Give it with `--cfg-options tiling.scale=1`"
             )
         tiling["scale"] = choose_scale([label.corners for label in labels], [label.name for label in labels])
-    return asdict(Tiling(**tiling))
+    return Tiling(**tiling).as_config()

@@ -10,6 +10,7 @@ from mmengine.config import Config
 from terminaltables import AsciiTable
 
 from .. import config_files
+from ..config_options import merge_options
 from ..datasets.folder import SKIP_ADVICE, Scene, Split, labels_read_once
 from ..datasets.geometry import boxes_of
 from ..datasets.images import Bands, Raster, open_image, parse_bands, write_image
@@ -20,6 +21,7 @@ from ..inference.detections import Detections
 from ..inference.drawing import contact_sheet, draw
 from .misfits import misfits
 from .plan import plan_training
+from .recipe import settings_to_choose
 
 _SAMPLES_PER_SPLIT = 8
 _SAMPLE_SIDE, _SHOWN_SIDE = 1024, 400
@@ -40,7 +42,7 @@ def inspect(
     if out.suffix.lower() not in (".png", ".jpg"):
         raise InputError(f"{out}: the sheet's name must end in .png or .jpg")
     cfg = Config() if config is None else config_files.load(config)
-    cfg.merge_from_dict(dict(cfg_options or {}))
+    merge_options(cfg, cfg_options)
     if config is None and cfg.keys() - {"label_options"}:
         raise InputError("`--cfg-options` needs `--config`")
     bands, options = bands or parse_bands(cfg.get("bands")), LabelOptions.of(cfg.get("label_options"))
@@ -89,9 +91,10 @@ def inspect(
         print(f"Samples: {out}")
     problems = list(dict.fromkeys(problems))
     if config is not None and not problems:
-        plan = plan_training(cfg, data, Path("work_dirs"))
+        open_keys = settings_to_choose(cfg, cfg_options or {})
+        plan = plan_training(cfg, data, Path("work_dirs"), open_keys=open_keys)
         warnings = misfits(plan.cfg, train.scenes, train_sizes)
-        print(f"\nTiling of {config}: {plan.cfg.get('tiling')}")
+        print(f"\n{plan.recipe}" if plan.recipe else f"\nTiling of {config}: {plan.cfg.get('tiling')}")
         print("\n  ".join([f"Warnings: {len(warnings) or 'none'}", *warnings]))
     print("\n  ".join([f"\nProblems: {len(problems) or 'none'}", *problems]))
     if any(split.bad_labels for split in splits.values()):

@@ -36,7 +36,8 @@ def misfits(cfg: Config, scenes: Sequence[Scene], sizes: Sizes) -> list[str]:
 
 
 def _too_large(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
-    extents = np.concatenate([np.ptp(scene.corners, axis=1).max(axis=1) for scene in scenes]) * tiling.scale
+    scale = tiling.scales[-1]
+    extents = np.concatenate([np.ptp(scene.corners, axis=1).max(axis=1) for scene in scenes]) * scale
     names = _names(scenes)
     if large := Counter(names[extents > tiling.size].tolist()):
         counts = ", ".join(
@@ -44,8 +45,8 @@ def _too_large(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
         )
         yield (
             f"Objects are larger than a tile of {tiling.size} pixels, so training sees only pieces of them: "
-            f"{counts}. The largest spans {extents.max():.0f} at scale {tiling.scale:g}. "
-            "Raise tiling.size, or lower tiling.scale"
+            f"{counts}. The largest spans {extents.max():.0f} at scale {scale:g}. "
+            "Raise tiling.size or tiling.halvings, or lower tiling.scale"
         )
 
 

@@ -6,8 +6,8 @@ Without, only what the config leaves open is filled in.
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from ..errors import InputError
 from . import pipelines, scoring
 from .changes import list_changes
 from .class_numbers import renumber
+from .recipe import choose_recipe, has_plain_tiles
 from .tiles import copy_is_outdated, plan_tiles
 
 FOLDER_DATASET = "DOTAFolderDataset"
@@ -44,6 +45,7 @@ class Plan:
     splits: tuple[Split, ...]
     changes: tuple[str, ...]
     training: tuple[Scene, ...]
+    recipe: str | None = None
 
     @classmethod
     def of(cls, given: Config, cfg: Config, scored: Sequence[Split], train: Sequence[Split] = ()) -> "Plan":
@@ -60,14 +62,18 @@ def plan_training(
     work_dir: Path,
     resumed_classes: Sequence[str] | None = None,
     retile: bool = False,
+    open_keys: Collection[str] = (),
 ) -> Plan:
     """Plan a training run. The config is left as it is.
 
     Args:
         resumed_classes: Those of the run that this one goes on with.
         retile: Whether the top-level `tiling` outranks a dataset's own tiling and `Resize`, as with `data`.
+        open_keys: The settings that are to be chosen from the labels.
     """
     cfg = copy.deepcopy(given)
+    if "recipe" in cfg:
+        cfg.recipe = False  # The config that the run saves holds the choices.
     options = LabelOptions.of(cfg.get("label_options"))
     if data is not None:
         holdout = options.holdout and cfg.get("val_dataloader") is not None
@@ -101,13 +107,15 @@ def plan_training(
         dataset.data_root = str(Path(dataset.data_root).absolute())  # For whoever uses the saved config.
     labels = [label for split in train for label in split.labels()]
     retile = retile or data is not None or copy_is_outdated(cfg, _folders(cfg, "train")[0])
+    scenes = [scene for split in train for scene in split.scenes]
+    recipe = choose_recipe(cfg, open_keys, scenes) if open_keys and has_plain_tiles(cfg) else None
     canvas = plan_tiles(cfg, _folders(cfg, "train"), labels, work_dir, retile)
     for stage in ("val", "test"):
         if _folders(cfg, stage):
             _plan_stage(cfg, stage, canvas, overrule=data is not None, retiled=retile)
             if data is not None:
                 scoring.use_our_metric(cfg, stage, _nodes_in_use(cfg) if stage == "val" else ())
-    return Plan.of(given, cfg, val, train)
+    return replace(Plan.of(given, cfg, val, train), recipe=recipe)
 
 
 def plan_test(

@@ -17,6 +17,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner as StockRunner
 from torch import nn
 
+from ..config_files import text_of
 from ..errors import InputError, notify
 from ..files import written_whole
 from ..inference.detector import use_channels_last
@@ -107,7 +108,7 @@ class Runner(CheckpointingRunner):
             notify(f"{source.name} in the work dir stays as it is. This run's config is {path}")
         with written_whole(path) as partial:
             header = "" if path.suffix == ".json" else _SAVED
-            partial.write_text(header + self.cfg.dump(), encoding="utf-8")
+            partial.write_text(header + text_of(self.cfg), encoding="utf-8")
 
     def save_checkpoint(self, *args: Any, meta: dict | None = None, **kwargs: Any) -> None:
         super().save_checkpoint(*args, meta={**(meta or {}), **(self.more_meta or {})}, **kwargs)

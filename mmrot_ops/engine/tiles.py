@@ -118,4 +118,4 @@ def _as_seen(dataset: ConfigDict) -> dict[str, Any] | None:
     factor = min(sides) if isinstance(sides, list | tuple) else sides
     factor /= tiling["size"] if resize.get("scale") else 1
     size, overlap = round(tiling["size"] * factor), int(tiling["overlap"] * factor)
-    return fill_tiling(dict(size=size, overlap=overlap, scale=tiling["scale"] * factor), None, None)
+    return fill_tiling(dict(tiling, size=size, overlap=overlap, scale=tiling["scale"] * factor), None, None)

@@ -21,9 +21,11 @@ from ..datasets.selection import LabelOptions
 from ..errors import InputError, notify
 from ..evaluation.outcomes import DRAWN_SCORE
 from ..inference.drawing import contact_sheet, draw
+from ..open_settings import inherit, open_settings
 from .loops import SceneValLoop
 from .misfits import measured_sizes, misfits
 from .plan import Plan, generated_data, plan_training
+from .recipe import settings_to_choose
 from .resuming import TrainingData, adopt_run, newest_run_on
 from .runner import Runner, build_runner, join_ranks, leave_ranks
 from .tiles import SCENE_CACHE
@@ -110,10 +112,12 @@ def _prepare(
     data = data or generated_data(cfg, folder)
     retile = any(key.split(".")[0] == "tiling" for key in options)
     if resumed is None:
-        plan, first_iter = plan_training(cfg, data, folder, retile=retile), 0
+        open_keys = settings_to_choose(cfg, options)
+        plan, first_iter = plan_training(cfg, data, folder, retile=retile, open_keys=open_keys), 0
     else:
         checkpoint = read_checkpoint(resumed)
         cfg.load_from = str(resumed)
+        inherit(cfg, open_settings(cfg, options), stored_config(checkpoint) or {})
         cfg.label_options = {**checkpoint["meta"].get("label_options", {}), **cfg.get("label_options", {})}
         plan, first_iter = _plan_resumed(cfg, data, folder, checkpoint), checkpoint["meta"].get("iter", 0)
         adopt_run(plan.cfg, checkpoint, options)
@@ -128,7 +132,9 @@ def _prepare(
     runner.logger.info(f"Work dir: {folder}")
     if plan.changes:
         runner.logger.info(plan.report())
-    if plan.cfg.get("tiling") is not None:
+    if plan.recipe:
+        runner.logger.info(plan.recipe)
+    elif plan.cfg.get("tiling") is not None:
         runner.logger.info(f"Tiling: {dict(plan.cfg.tiling)}")
     for hook in nodes(plan.cfg.custom_hooks):  # A mistake in one would otherwise show only at its epoch.
         Compose(hook.get("switch_pipeline"))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..checkpoints import open_trained
 from ..config_files import type_of
-from ..datasets.tiling import Tiling
+from ..datasets.tiling import LONGEST_SIDE, Tiling
 from ..errors import InputError
 from ..files import written_whole
 from ..inference.detector import load_model
@@ -61,6 +61,7 @@ def export(
     if tiling is not None:
         program.model.metadata_props["scale"] = json.dumps(tiling.scale)
         program.model.metadata_props["overlap"] = json.dumps(tiling.overlap)
+        program.model.metadata_props["halvings"] = json.dumps(tiling.halvings)
     proto = program.model_proto
     scans_to_loops(proto.graph)
     contents = proto.SerializeToString()
@@ -74,6 +75,11 @@ def export(
     print(f"Wrote {out}. It takes {size[0]}×{size[1]}×3 uint8 pixels in BGR order.")
     if tiling is not None and tiling.scale != 1:
         print(f"Resize images by {tiling.scale:g} first, as in training.")
+    if tiling is not None and tiling.halvings:
+        scales = ", ".join(f"{scale:g}" for scale in tiling.scales[1:])
+        print(
+            f"Objects over {LONGEST_SIDE / tiling.scale:g} pixels long need more passes, at scale {scales}."
+        )
 
 
 def _trace(model: Any, image: Tensor) -> Any:

@@ -41,6 +41,10 @@ def merge_tiles(
         found = _join_pieces(found[kept], cut[kept], tile_of[kept], frames, across_classes, angle_version)
     elif not across_classes:
         return found[np.argsort(-found.scores, kind="stable")]
+    return without_duplicates(found, across_classes)
+
+
+def without_duplicates(found: Detections, across_classes: bool) -> Detections:
     labels = None if across_classes else torch.from_numpy(found.labels)
     _, best = ops.nms_rotated(
         torch.from_numpy(found.boxes), torch.from_numpy(found.scores), DUPLICATE_IOU, labels

@@ -17,7 +17,7 @@ from ..errors import notify
 from .angles import angle_version_of
 from .detections import Detections
 from .instances import box_tensor, detections_of
-from .merging import merge_tiles
+from .merging import merge_tiles, without_duplicates
 
 _SEAM_MARGIN = 4  # model pixels
 _PACK = dict(type="mmdet.PackDetInputs", meta_keys=("ori_shape", "img_shape", "scale_factor"))
@@ -51,13 +51,26 @@ class TiledModel:
         self, image: Raster | np.ndarray, merge_classes: bool = False, progress: bool = False
     ) -> Detections:
         image = open_image(image)
+        if (tiling := self._tiling_for(image.height, image.width)) is None:
+            return self._at_scale(image, None, 0, merge_classes, progress)
+        scales = [
+            self._at_scale(image, tiling, k, merge_classes, progress) for k in range(tiling.halvings + 1)
+        ]
+        if not tiling.halvings:
+            return scales[0]
+        parts = [found[tiling.reports(found.boxes[:, 2:4].max(axis=1), k)] for k, found in enumerate(scales)]
+        return without_duplicates(Detections.join(parts), merge_classes)
+
+    def _at_scale(
+        self, image: Raster, tiling: Tiling | None, halving: int, merge_classes: bool, progress: bool
+    ) -> Detections:
         height, width = image.height, image.width
-        if (tiling := self._tiling_for(height, width)) is None:
+        if tiling is None:
             windows, scale, batch_size, pipeline = [Window(0, 0, width, height)], 1.0, 1, self._for_whole
         else:
-            windows, scale, pipeline = tiling.windows(height, width), tiling.scale, self._for_tiles
+            windows, scale = tiling.windows(height, width, halving), tiling.scales[halving]
             pixels_at_once = 2**22 if next(self.model.parameters()).is_cuda else 2**19
-            batch_size = max(1, pixels_at_once // tiling.size**2)
+            batch_size, pipeline = max(1, pixels_at_once // tiling.size**2), self._for_tiles
 
         tiles = dict.fromkeys(
             windows, Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, np.int64), self.classes)

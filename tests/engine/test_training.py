@@ -150,6 +150,7 @@ def test_large_scenes_train_in_tiles_under_amp(tmp_path):
 )
 def test_each_quickstart_takes_steps_and_predicts(name, data):
     options = {"model.backbone.init_cfg": None, "train_cfg.max_epochs": 1}
+    options["train_dataloader.dataset.crops"] = dict(size=128, count=8)
     runner = train(name, data, cfg_options=options)
     assert np.isfinite(runner.message_hub.get_scalar("train/loss").current())
     assert all(parameter.isfinite().all() for parameter in runner.model.parameters())

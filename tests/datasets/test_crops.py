@@ -1,0 +1,143 @@
+"""Random crops, and the scales at which long objects are learnt and found."""
+
+from collections import Counter
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from mmdet.structures import DetDataSample
+from mmengine import DefaultScope
+from mmengine.structures import InstanceData
+
+from mmrot_ops import ops
+from mmrot_ops.datasets import DOTAFolderDataset, Tiling
+from mmrot_ops.datasets.geometry import corners_of, enclosing_box, sides_of
+from mmrot_ops.errors import InputError
+from mmrot_ops.inference.tiled import TiledModel
+from tests.datasets.test_dota_folder import add
+
+CLASSES = ("car", "pier")
+CARS = [[40 + 30 * i, 40 + 30 * j, 20, 10, 0.3 * i] for i in range(12) for j in range(8)]
+PIERS = [[900, 700, 700, 60, 0.6], [250, 900, 300, 50, -0.4]]
+TILING = dict(size=640, overlap=192, scale=1, halvings=2)
+
+
+@pytest.fixture(autouse=True)
+def _seeded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.random.seed(0)
+    with DefaultScope.overwrite_default_scope("mmrotate"):
+        yield
+
+
+def painted(*by_class, shape=(1200, 1400)):
+    """An image in which each class lights one channel, and its labels."""
+    image, rows = np.zeros((*shape, 3), np.uint8), []
+    for channel, boxes in enumerate(by_class):
+        for quad in corners_of(np.array(boxes, float).reshape(-1, 5)):
+            cv2.fillConvexPoly(image, np.round(quad - 0.5).astype(np.int32), np.eye(3)[channel] * 255)
+            rows.append(f"{' '.join(map(str, quad.ravel()))} {CLASSES[channel]}\n")
+    return image, "".join(rows)
+
+
+def dataset_of(*scenes, tiling=TILING, **options):
+    for number, (image, rows) in enumerate(scenes):
+        add(Path("train"), f"{number}.bmp", rows, image)
+    loader = dict(type="mmrot_ops.LoadTile", cache_dir="cache")
+    return DOTAFolderDataset(
+        "train", tiling=tiling, pipeline=[loader], metainfo=dict(classes=CLASSES), **options
+    )
+
+
+def learnt(item):
+    return [instance for instance in item["instances"] if not instance["ignore_flag"]]
+
+
+@pytest.mark.parametrize("crops", [dict(size=256, count=150), None], ids=["crops", "tiles"])
+def test_labels_lie_on_their_objects_at_every_scale(crops):
+    dataset, seen = dataset_of(painted(CARS, PIERS), crops=crops), set()
+    for item in (dataset[i] for i in range(len(dataset))):
+        assert max(item["img"].shape) <= (256 if crops else 640)
+        for instance in learnt(item):
+            x, y = np.reshape(instance["bbox"], (4, 2)).mean(axis=0).astype(int)
+            assert (
+                item["img"][max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3, instance["bbox_label"]].max() == 255
+            )
+            assert sides_of(instance["bbox"])[0, 1] <= 192 * 1.35
+            seen.add((CLASSES[instance["bbox_label"]], item["tile_scale"]))
+    assert seen == {("car", 1), ("pier", 0.5), ("pier", 0.25)}
+
+
+def test_a_rare_class_and_the_background_get_their_share():
+    crops = dict(size=128, count=600)
+    crowd = [[20 + 25 * i, 20 + 25 * j, 20, 10, 0] for i in range(20) for j in range(20)]
+    scenes = painted(crowd, []), painted([], [[700, 600, 60, 20, 1]]), painted()
+    dataset = dataset_of(*scenes, tiling=dict(size=640), crops=crops)
+    items = [dataset.get_data_info(i) for i in range(len(dataset))]
+    shown = Counter(CLASSES[k] for item in items for k in {i["bbox_label"] for i in item["instances"]})
+    # The cars fill 16 crops, so they weigh 4 to the pier's 1. A third of the free 35% show the third scene.
+    assert len(items) == 600
+    assert 0.10 < shown["pier"] / 600 < 0.17
+    assert 0.08 < sum(item["img_id"] == "2" for item in items) / 600 < 0.16
+    dataset = dataset_of(tiling=dict(size=640), crops=crops, filter_cfg=dict(filter_empty_gt=True))
+    assert all(dataset.get_data_info(i)["instances"] for i in range(100))
+
+
+def test_a_crop_holds_the_whole_of_its_object_and_moves_about():
+    dataset = dataset_of(
+        painted([], [[700, 600, 100, 20, 0]]),
+        tiling=dict(size=640),
+        crops=dict(size=128, count=50),
+        filter_cfg=dict(filter_empty_gt=True),
+    )
+    boxes = np.array([item["instances"][0]["bbox"] for item in dataset])
+    np.testing.assert_allclose(sides_of(boxes), [[20, 100]] * 50, atol=1e-3)
+    assert np.ptp(boxes[:, 1]) > 80
+
+
+@pytest.mark.parametrize("crops", [dict(size=128), dict(size=128, count=0), dict(size="big", count=1), 128])
+def test_bad_crops_are_named(crops):
+    with pytest.raises(InputError, match="crops"):
+        dataset_of(painted(CARS[:1], shape=(64, 64)), crops=crops)
+
+
+class Perfect(torch.nn.Linear):
+    """Boxes each patch of light of up to 260 pixels. A pier must be half of that."""
+
+    def test_step(self, batch):
+        return [self.detect(image.numpy()) for image in batch["inputs"]]
+
+    def detect(self, image):
+        boxes, labels = [], []
+        for label, channel in enumerate(image[:2]):
+            count, patches = cv2.connectedComponents((channel > 127).astype(np.uint8))
+            for patch in range(1, count):
+                box = enclosing_box(np.argwhere(patches == patch)[:, ::-1] + 0.5) + np.array([0, 0, 1, 1, 0])
+                if box[2:4].max() <= 260 and (label == 0 or box[2:4].max() > 130):
+                    boxes.append(box)
+                    labels.append(label)
+        found = InstanceData(
+            bboxes=torch.tensor(np.reshape(boxes, (-1, 5))),
+            scores=torch.ones(len(boxes)),
+            labels=torch.tensor(labels, dtype=torch.long),
+        )
+        return DetDataSample(pred_instances=found)
+
+
+def test_each_object_is_found_once_at_the_scale_that_suits_it():
+    cars = [*CARS, [1200, 150, 192, 90, 0.2]]  # The last is on the border of two scales.
+    image, _ = painted(cars, PIERS)
+    found = TiledModel(Perfect(1, 1), CLASSES, [], TILING)(image)
+    overlaps = ops.box_iou_rotated(torch.tensor([*cars, *PIERS]).double(), torch.from_numpy(found.boxes))
+    assert len(found) == len(cars) + 2
+    assert overlaps.amax(1).min() > 0.7
+    assert len(TiledModel(Perfect(1, 1), CLASSES, [], dict(TILING, halvings=0))(image)) < len(found)
+
+
+def test_every_length_is_reported_at_its_own_scale():
+    tiling, lengths = Tiling(scale=0.75, halvings=3), np.geomspace(1, 9000, 500)
+    reported = np.array([tiling.reports(lengths, halving) for halving in range(4)])
+    assert reported[tiling.halving_of(lengths), np.arange(500)].all()
+    assert set(reported.sum(axis=0)) == {1, 2}
