@@ -19,7 +19,8 @@ class Scene:
     """Ground with unlabelled roofs and trees, on which objects are drawn where there is room."""
 
     def __init__(self, rng: np.random.Generator, height: int, width: int) -> None:
-        self.rng, self.rows = rng, []
+        self.rng = rng
+        self.rows: list[str] = []
         self.taken = np.zeros((height, width), np.uint8)
         ground = rng.uniform(70, 110, 3) + sum(self._noise(grain, grain**0.45) for grain in (3, 12, 60, 300))
         self.image = ground.clip(0, 255).astype(np.uint8)
@@ -46,7 +47,8 @@ class Scene:
             box = [*self.rng.uniform(0, self.taken.shape[::-1]), length, breadth, self.rng.uniform(0, np.pi)]
             corners = corners_of(np.array([box]))[0]
             if corners.min() > 0 and (corners < self.taken.shape[::-1]).all():
-                mask = cv2.fillConvexPoly(np.zeros_like(self.taken), corners.astype(np.int32), 1)
+                mask = np.zeros_like(self.taken)
+                cv2.fillConvexPoly(mask, corners.astype(np.int32), 1)
                 if not (mask & self.taken).any():
                     self.taken |= mask
                     return box
@@ -76,7 +78,7 @@ class Scene:
         """Objects side by side and nearly touching, as in a car park or along a pier."""
         pitch, gap = 1.2 * breadth, 0.3 * length
         lot = self.room_for(count * pitch, ranks * (length + gap))
-        self.fill(lot, (75, 62, 45) if pier else (105, 105, 105))
+        self.fill(lot, np.array((75, 62, 45) if pier else (105, 105, 105)))
         if pier:
             self.draw("harbour", part(lot, 0, 0, lot[2], 2 * gap), np.array([140.0, 150, 160]))
         for rank, place in np.ndindex(ranks, count):

@@ -39,12 +39,10 @@ class _Objects:
         ends = np.cumsum([len(scene.labels) for scene in scenes])[:-1]
         parts = (np.split(rows, ends) for rows in (self.corners, self.lengths, self.classes))
         # The images have not been opened, so each is taken to end with its last object.
-        self.scenes = [
-            SceneObjects(
-                *np.ceil(corners.max(axis=(0, 1)).clip(1)).astype(int).tolist()[::-1], corners, *rest
-            )
-            for corners, *rest in zip(*parts, strict=True)
-        ]
+        self.scenes = []
+        for corners, lengths, classes in zip(*parts, strict=True):
+            width, height = np.ceil(corners.max(axis=(0, 1)).clip(1)).astype(int).tolist()
+            self.scenes.append(SceneObjects(height, width, corners, lengths, classes))
 
     def zooms(self, tiling: Tiling) -> np.ndarray:
         return tiling.scale / 2 ** tiling.halving_of(self.lengths)
@@ -108,7 +106,7 @@ def choose_recipe(cfg: Config, keys: Collection[str], scenes: Sequence[Scene]) -
 def _choose_tiling(cfg: Config, choose: _Choices, objects: _Objects) -> Tiling:
     given = cfg.tiling
     if given.get("scale") == "auto":
-        given.scale = choose_scale(objects.corners, objects.classes)
+        given.scale = choose_scale(objects.corners, objects.classes.tolist())
         choose.made.append("tiling.scale")
     size = None if "tiling.size" in choose.keys else given.get("size", Tiling.size)
     scale = Tiling(size or Tiling.size, 0, given.get("scale", 1)).scale
