@@ -31,6 +31,8 @@ _NOISE = (
     '"HardDiskBackend" is the alias',
     "Failed to search registry with scope",
     "Exp name:",
+    "load model from: ",
+    "Loads checkpoint by local backend",
     "paramwise_options --",
     " is skipped since its requires_grad",
     " is duplicate. It is skipped since",

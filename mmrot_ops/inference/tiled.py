@@ -15,7 +15,7 @@ from ..datasets.images import Raster, open_image
 from ..datasets.tiling import Tiling, Window
 from ..errors import notify
 from .angles import angle_version_of
-from .detections import Detections
+from .detections import Detections, DetectionsByTile
 from .instances import box_tensor, detections_of
 from .merging import merge_tiles, without_duplicates
 
@@ -72,23 +72,23 @@ class TiledModel:
             pixels_at_once = 2**22 if next(self.model.parameters()).is_cuda else 2**19
             batch_size, pipeline = max(1, pixels_at_once // tiling.size**2), self._for_tiles
 
-        tiles = dict.fromkeys(
-            windows, Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, np.int64), self.classes)
-        )
+        tiles = DetectionsByTile(windows, self.classes)
         version: str | None = self._angle_version
         batch: dict[Window, Any] = {}
         quiet = not progress or len(windows) <= batch_size
-        for window in tqdm(windows, unit="tile", desc=f"{width}×{height}", leave=False, disable=quiet):
+        for window in tqdm(
+            windows, unit="tile", desc=f"{width}×{height}", leave=False, delay=3, disable=quiet
+        ):
             if not image.is_blank(window):
                 batch[window] = _prepare(image.tile(window, scale), pipeline)
             if batch and (len(batch) == batch_size or window == windows[-1]):
                 samples = self.model.test_step(pseudo_collate(list(batch.values())))  # type: ignore[operator]
                 for place, sample in zip(batch, samples, strict=True):
-                    tiles[place] = self._in_scene(sample.pred_instances, place, scale)
-                    if len(tiles[place]) and box_tensor(sample.pred_instances).shape[1] == 4:
+                    tiles.add(place, found := self._in_scene(sample.pred_instances, place, scale))
+                    if len(found) and box_tensor(sample.pred_instances).shape[1] == 4:
                         version = None
                 batch.clear()
-        return merge_tiles(list(tiles.values()), windows, _SEAM_MARGIN / scale, merge_classes, version)
+        return merge_tiles(tiles.each(), windows, _SEAM_MARGIN / scale, merge_classes, version)
 
     def _tiling_for(self, height: int, width: int) -> Tiling | None:
         if self.tiling is None or self._resize is None or self._resize_range is None:

@@ -132,6 +132,7 @@ train_dataloader.dataset.pipeline = [
     assert names("work_dirs/pure") == ["epoch_1.pth", "epoch_2.pth"]
     assert runner.train_dataloader.dataset[0]["inputs"].shape == (3, 64, 64)
     assert Config.fromfile("work_dirs/pure/pure.py").tiling == dict(size=64, overlap=16, scale=0.5)
+    assert isinstance(Config.fromfile("work_dirs/pure/pure.py").model.backbone.type, type)
 
 
 def test_a_pure_python_config_predicts_under_no_scope(monkeypatch):
