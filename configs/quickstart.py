@@ -44,7 +44,7 @@ model = dict(
         rpn_proposal=proposals,
         rcnn=dict(assigner=assigner, sampler=dict(num=128)),
     ),
-    test_cfg=dict(rpn=proposals, rcnn=dict(score_thr=0.01)),
+    test_cfg=dict(rpn=proposals, rcnn=dict(score_thr=0.01, nms=dict(iou_threshold=0.3))),
 )
 
 train_pipeline = [
@@ -77,5 +77,6 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=50),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=True, convert_to_iter_based=True),
 ]
+custom_hooks = [dict(type="mmrot_ops.FalseAlarmHook")]
 randomness = dict(seed=0)
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=2))

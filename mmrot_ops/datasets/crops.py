@@ -1,6 +1,6 @@
 """Draws training crops at random, most of them around objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,10 @@ import numpy as np
 from ..errors import InputError
 from .tiling import Tiling, Window
 
-_ANYWHERE = 0.35  # the share of crops that are drawn with no regard to objects
+# The shares of crops that are drawn with no regard to objects, and of those that go to false alarms instead.
+_ANYWHERE, _AT_ALARMS = 0.4, 0.6
+_MOST_VIEWS = 10  # of a sure false alarm in an epoch, lest one unlabelled object take all their share
+_MOST_ZOOM = 1.17
 
 
 class SceneObjects(NamedTuple):
@@ -25,6 +28,14 @@ class Crop(NamedTuple):
     scene: int
     halving: int
     window: Window
+    scale: float
+
+
+class FalseAlarm(NamedTuple):
+    scene: int
+    corners: np.ndarray
+    length: float
+    score: float
 
 
 class Crops:
@@ -49,24 +60,47 @@ class Crops:
         in_crops = np.maximum(sides * np.array(tiling.scales)[:, None] / size, 1).prod(axis=2)
         self._by_area = np.cumsum(in_crops)
         self._anywhere = 1 if not len(chances) else _ANYWHERE * background
+        self.aim_at([])
+
+    def aim_at(self, alarms: Sequence[FalseAlarm]) -> None:
+        """Have some of the crops show these, in place of those given before."""
+        self._alarms, self._by_score = alarms, np.cumsum([alarm.score for alarm in alarms])
+        wanted = _MOST_VIEWS * sum(alarm.score for alarm in alarms) / self.count
+        self._at_alarms = min(wanted, self._anywhere * _AT_ALARMS)
 
     def draw(self) -> Crop:
         """It uses numpy's global generator, which the runner seeds for each rank and worker."""
-        if np.random.rand() < self._anywhere:
+        if (chance := np.random.rand()) < self._at_alarms:
+            return self._around(*self._alarms[_choose(self._by_score)][:3])
+        if chance < self._anywhere:
             number, halving = divmod(_choose(self._by_area), len(self.tiling.scales))
             scene = self.scenes[number]
-            corners = np.random.rand(1, 2) * (scene.width, scene.height)
-        else:
-            number, index = self._objects[_choose(self._by_object)].tolist()
-            scene = self.scenes[number]
-            corners, length = scene.corners[index], scene.lengths[index : index + 1]
-            seen_at = [k for k in range(len(self.tiling.scales)) if self.tiling.reports(length, k)[0]]
-            halving = seen_at[np.random.randint(len(seen_at))]
-        extent = np.array([scene.width, scene.height])
-        side = np.minimum(round(self.size / self.tiling.scales[halving]), extent)
+            return self._place(number, halving, np.random.rand(1, 2) * (scene.width, scene.height))
+        number, index = self._objects[_choose(self._by_object)].tolist()
+        return self._around(number, self.scenes[number].corners[index], self.scenes[number].lengths[index])
+
+    def random_tiles(self, pixels: float) -> Iterator[tuple[int, Window]]:
+        """Scenes' numbers and their tiles, each at most once, until they hold this many pixels."""
+        tiles = [(i, tile) for i, scene in enumerate(self.scenes) for tile in self.tiling.windows(*scene[:2])]
+        for number, tile in map(tiles.__getitem__, np.random.permutation(len(tiles))):
+            if pixels <= 0:
+                return
+            pixels -= (tile.right - tile.left) * (tile.bottom - tile.top) * self.tiling.scale**2
+            yield number, tile
+
+    def _around(self, number: int, corners: np.ndarray, length: float) -> Crop:
+        seen_at = [k for k in range(len(self.tiling.scales)) if self.tiling.reports(np.array(length), k)]
+        return self._place(number, seen_at[np.random.randint(len(seen_at))], corners)
+
+    def _place(self, number: int, halving: int, corners: np.ndarray) -> Crop:
+        """A crop that holds the corners, if any does. Half are zoomed a little, which blurs them too."""
+        zoom = _MOST_ZOOM ** np.random.uniform(-1, 1) if np.random.rand() < 0.5 else 1
+        scale = self.tiling.scales[halving] * zoom
+        extent = np.array([self.scenes[number].width, self.scenes[number].height])
+        side = np.minimum(int(self.size / scale), extent)
         first, last = corners.max(axis=0) - side, corners.min(axis=0)
         start = np.clip(np.round(first + np.random.rand(2) * (last - first)), 0, extent - side).astype(int)
-        return Crop(number, halving, Window(*start.tolist(), *(start + side).tolist()))
+        return Crop(number, halving, Window(*start.tolist(), *(start + side).tolist()), scale)
 
 
 def cells_of(scenes: Sequence[SceneObjects], tiling: Tiling, size: int) -> np.ndarray:

@@ -14,13 +14,13 @@ from mmengine.logging import print_log
 from ..config_files import class_names
 from ..errors import InputError
 from ..registry import DATASETS
-from .crops import Crops, SceneObjects
+from .crops import Crop, Crops, SceneObjects
 from .folder import Scene, Split, all_classes
 from .geometry import sides_of
 from .images import open_image, parse_bands
 from .labels import Label
 from .selection import select, skipped_note
-from .tiling import Tiling, Window, cut_objects, objects_by_window
+from .tiling import Tiling, cut_objects, objects_by_window
 
 _TRAINING_SLACK = 1.35  # more than `Tiling.reports` allows, so that each scale has learnt all that it reports
 
@@ -65,7 +65,7 @@ class DOTAFolderDataset(BaseDataset):
         if crops is not None and (not isinstance(crops, Mapping) or crops.keys() != {"size", "count"}):
             raise InputError(f"crops must be None, or hold size and count, but is {crops}")
         self._crop_options = None if tiling is None or kwargs.get("test_mode") else crops
-        self._crops: Crops | None = None
+        self.crops: Crops | None = None
         metainfo = dict(kwargs.pop("metainfo", None) or {})
         if self.only_classes and not metainfo.get("classes"):
             metainfo["classes"] = sorted(self.only_classes)
@@ -146,7 +146,8 @@ class DOTAFolderDataset(BaseDataset):
         for halving in range(len(self.tiling.scales)):
             windows = self.tiling.windows(height, width, halving)
             for window, near in zip(windows, objects_by_window(corners, windows), strict=True):
-                items.append(_tile(whole, objects, np.array(near, int), window, self.tiling, halving))
+                crop = Crop(0, halving, window, self.tiling.scales[halving])
+                items.append(_tile(whole, objects, np.array(near, int), crop, self.tiling))
         return items
 
     def _instance(self, label: Label, corners: np.ndarray) -> dict:
@@ -178,25 +179,25 @@ class DOTAFolderDataset(BaseDataset):
             return
         super().full_init()
         if self.tiling is not None and self._crop_options is not None:
-            self._scenes = [self.get_data_info(i) for i in range(len(self))]
-            objects = [_objects_of(scene, self.tiling) for scene in self._scenes]
+            self.scenes = [self.get_data_info(i) for i in range(len(self))]
+            objects = [_objects_of(scene, self.tiling) for scene in self.scenes]
             background = not (self.filter_cfg or {}).get("filter_empty_gt")
-            self._crops = Crops(objects, self.tiling, **self._crop_options, background=background)
+            self.crops = Crops(objects, self.tiling, **self._crop_options, background=background)
 
     def __len__(self) -> int:
         self.full_init()
-        return super().__len__() if self._crops is None else self._crops.count
+        return super().__len__() if self.crops is None else self.crops.count
 
     def get_data_info(self, idx: int) -> dict:
         self.full_init()
-        if self._crops is None:
+        if self.crops is None:
             return super().get_data_info(idx)
         if idx >= len(self):
             raise IndexError(f"an epoch has {len(self)} crops")
-        number, halving, window = self._crops.draw()
-        objects = self._crops.scenes[number]
+        crop = self.crops.draw()
+        objects = self.crops.scenes[crop.scene]
         near = np.arange(len(objects.classes))
-        item = _tile(self._scenes[number], objects, near, window, self._crops.tiling, halving)
+        item = _tile(self.scenes[crop.scene], objects, near, crop, self.crops.tiling)
         return {**item, "sample_idx": idx}
 
     def get_cat_ids(self, idx: int) -> list[int]:
@@ -211,14 +212,15 @@ def _objects_of(scene: dict, tiling: Tiling) -> SceneObjects:
 
 
 def _tile(
-    scene: dict, objects: SceneObjects, near: np.ndarray, window: Window, tiling: Tiling, halving: int
+    scene: dict, objects: SceneObjects, near: np.ndarray, crop: Crop, tiling: Tiling
 ) -> dict:
     """The item for a window of a whole scene's item. Only the objects in `near` can reach into it."""
+    _, halving, window, scale = crop
     # A short object looks like those that a finer scale must find, so it is ignored. A long one is
     # background, because ignoring it would hide the small objects that lie on it.
     short, long = tiling.out_of_range(objects.lengths[near], halving, _TRAINING_SLACK)
     near, short = near[~long], short[~long]
-    whole, scale = window == (0, 0, objects.width, objects.height), tiling.scales[halving]
+    whole = window == (0, 0, objects.width, objects.height)
     corners = objects.corners[near]
     shown = [(i, quad, False) for i, quad in enumerate(corners)] if whole else cut_objects(corners, window)
     instances = []
