@@ -211,9 +211,7 @@ def _objects_of(scene: dict, tiling: Tiling) -> SceneObjects:
     return SceneObjects(scene["height"], scene["width"], corners, lengths, classes)
 
 
-def _tile(
-    scene: dict, objects: SceneObjects, near: np.ndarray, crop: Crop, tiling: Tiling
-) -> dict:
+def _tile(scene: dict, objects: SceneObjects, near: np.ndarray, crop: Crop, tiling: Tiling) -> dict:
     """The item for a window of a whole scene's item. Only the objects in `near` can reach into it."""
     _, halving, window, scale = crop
     # A short object looks like those that a finer scale must find, so it is ignored. A long one is

@@ -1,7 +1,9 @@
 """Random crops, and the scales at which long objects are learnt and found."""
 
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -14,6 +16,7 @@ from mmengine.structures import InstanceData
 from mmrot_ops import ops
 from mmrot_ops.datasets import DOTAFolderDataset, Tiling
 from mmrot_ops.datasets.geometry import corners_of, enclosing_box, sides_of
+from mmrot_ops.engine.mining import FalseAlarmHook
 from mmrot_ops.errors import InputError
 from mmrot_ops.inference.tiled import TiledModel
 from tests.datasets.test_dota_folder import add
@@ -66,7 +69,7 @@ def test_labels_lie_on_their_objects_at_every_scale(crops):
                 item["img"][max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3, instance["bbox_label"]].max() == 255
             )
             assert sides_of(instance["bbox"])[0, 1] <= 192 * 1.35
-            seen.add((CLASSES[instance["bbox_label"]], item["tile_scale"]))
+            seen.add((CLASSES[instance["bbox_label"]], 2 ** round(np.log2(item["tile_scale"]))))
     assert seen == {("car", 1), ("pier", 0.5), ("pier", 0.25)}
 
 
@@ -77,10 +80,10 @@ def test_a_rare_class_and_the_background_get_their_share():
     dataset = dataset_of(*scenes, tiling=dict(size=640), crops=crops)
     items = [dataset.get_data_info(i) for i in range(len(dataset))]
     shown = Counter(CLASSES[k] for item in items for k in {i["bbox_label"] for i in item["instances"]})
-    # The cars fill 16 crops, so they weigh 4 to the pier's 1. A third of the free 35% show the third scene.
+    # The cars fill 16 crops, so they weigh 4 to the pier's 1. A third of the free 40% show the third scene.
     assert len(items) == 600
-    assert 0.10 < shown["pier"] / 600 < 0.17
-    assert 0.08 < sum(item["img_id"] == "2" for item in items) / 600 < 0.16
+    assert 0.09 < shown["pier"] / 600 < 0.16
+    assert 0.09 < sum(item["img_id"] == "2" for item in items) / 600 < 0.17
     dataset = dataset_of(tiling=dict(size=640), crops=crops, filter_cfg=dict(filter_empty_gt=True))
     assert all(dataset.get_data_info(i)["instances"] for i in range(100))
 
@@ -92,7 +95,7 @@ def test_a_crop_holds_the_whole_of_its_object_and_moves_about():
         crops=dict(size=128, count=50),
         filter_cfg=dict(filter_empty_gt=True),
     )
-    boxes = np.array([item["instances"][0]["bbox"] for item in dataset])
+    boxes = np.array([np.divide(item["instances"][0]["bbox"], item["tile_scale"]) for item in dataset])
     np.testing.assert_allclose(sides_of(boxes), [[20, 100]] * 50, atol=1e-3)
     assert np.ptp(boxes[:, 1]) > 80
 
@@ -134,6 +137,25 @@ def test_each_object_is_found_once_at_the_scale_that_suits_it():
     assert len(found) == len(cars) + 2
     assert overlaps.amax(1).min() > 0.7
     assert len(TiledModel(Perfect(1, 1), CLASSES, [], dict(TILING, halvings=0))(image)) < len(found)
+
+
+def test_crops_go_back_to_false_alarms_and_not_to_hits():
+    image, _ = painted([*CARS[:3], [1000, 1000, 30, 14, 1]])
+    dataset = dataset_of(
+        (image, painted(CARS[:3])[1]), tiling=dict(size=640), crops=dict(size=128, count=200)
+    )
+
+    def showing_the_unlabelled():
+        windows = np.array([dataset.get_data_info(i)["window"] for i in range(200)])
+        return ((windows[:, :2] < 1000) & (windows[:, 2:] > 1000)).all(axis=1).sum()
+
+    runner = Mock(model=Perfect(1, 1), epoch=2, world_size=1)
+    runner.train_dataloader.dataset, runner.optim_wrapper.optim_context = dataset, nullcontext
+    assert showing_the_unlabelled() < 4
+    FalseAlarmHook(share=2).before_train_epoch(runner)
+    assert 10 < showing_the_unlabelled() < 60
+    alarms = np.array([alarm.corners.mean(axis=0) for alarm in dataset.crops._alarms])
+    np.testing.assert_allclose(alarms, np.full_like(alarms, 1000), atol=1.5)
 
 
 def test_every_length_is_reported_at_its_own_scale():

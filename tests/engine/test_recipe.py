@@ -163,6 +163,17 @@ def test_the_choices_are_printed_and_travel_with_the_run(capfd):
     assert same(resumed.cfg, sorted(ALL))
 
 
+def test_a_resumed_run_draws_the_crops_of_an_unbroken_one(data):
+    options = QUICK | {"train_cfg.max_epochs": 3, "default_hooks.checkpoint.max_keep_ckpts": 3}
+    options["train_dataloader.dataset.crops"] = dict(size=64, count=6)
+    whole = train("quickstart", data, cfg_options=options)
+    assert "false alarms" in next(Path(whole.log_dir).glob("*.log")).read_text()
+    resumed = train(
+        "quickstart", data, Path("other"), "work_dirs/quickstart/epoch_2.pth", cfg_options=options
+    )
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+
+
 def test_a_run_on_tiles_is_resumed_on_tiles(data):
     options = {"model.backbone.init_cfg": None, "val_dataloader": None}
     steps = train("quickstart", data, cfg_options=options | {"recipe": False, "train_cfg.max_epochs": 1}).iter
