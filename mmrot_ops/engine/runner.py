@@ -97,6 +97,14 @@ class Runner(CheckpointingRunner):
         self._console.addFilter(lambda record: not any(part in record.getMessage() for part in _NOISE))
         return logger
 
+    def build_model(self, model: Any) -> nn.Module:
+        """The console is to show what is fused."""
+        muted = self._console.level
+        self._console.setLevel(self._console_level)
+        built = super().build_model(model)
+        self._console.setLevel(muted)
+        return built
+
     def dump_config(self) -> None:
         if self._train_loop is None or not dist.is_main_process():  # A test's would replace training's.
             return

@@ -61,6 +61,10 @@ class BoxCoder:
             if len(values) != self.delta_columns:
                 raise ValueError(f"{name} must have {self.delta_columns} numbers, got {values}")
             object.__setattr__(self, name, values)
+        if not (self.angle_unit and all(self.stds)):
+            raise ValueError(
+                f"angle_unit and stds must be numbers other than 0, got {self.angle_unit}, {self.stds}"
+            )
         if not self.kind.startswith("xywht") and (self.edge_swap or self.proj_xy or self.angle_unit != 1):
             raise ValueError(f"edge_swap, proj_xy and angle_unit do not apply to the kind {self.kind!r}")
 

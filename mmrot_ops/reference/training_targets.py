@@ -66,6 +66,8 @@ class Sampling:
     neg_pos_ub: float = -1
 
     def __post_init__(self) -> None:
+        if self.rows % 1 or self.positives % 1:
+            raise ValueError(f"rows and positives are counts, and not fractions, got {self}")
         if not 0 <= self.positives <= self.rows < 2**31:
             raise ValueError(f"positives must be between 0 and rows, and rows below 2**31, got {self}")
 

@@ -141,6 +141,7 @@ def test_the_choices_are_printed_and_travel_with_the_run(capfd):
     first = train("mine.py", fine, cfg_options=QUICK).cfg
     printed = capfd.readouterr().out
     assert "The recipe, chosen from the labels" in printed
+    assert "-> FusedStandardRoIHead" in printed
     assert str(first.model.rpn_head.anchor_generator.scales) in printed
     checkpoint = shutil.copy("work_dirs/mine/epoch_1.pth", "first.pth")
 

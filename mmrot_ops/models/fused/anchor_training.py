@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...reference.training_targets import Targets
 from .batch import RefinedBoxes, flatten_levels, grid_priors
+from .fallback import note_stock_code
 from .iou_training import IoUTraining, inherits
 from .row_losses import average, class_loss, is_row_wise
 from .valid_priors import valid_priors
@@ -79,10 +80,10 @@ def _losses(
 ) -> Losses | None:
     """None if the head has an option that is not fused."""
     training = IoUTraining.of(head, head.assigner, head.sampler, head.train_cfg, batch)
-    if training is None or training.adds_truth or not inherits(head, _SKIPPED, *_STOCK):
-        return None
     row_wise = is_row_wise(head.loss_cls) and is_row_wise(head.loss_bbox)
-    if training.sampling and not row_wise:
+    is_plain = inherits(head, _SKIPPED, *_STOCK)
+    if training is None or training.adds_truth or not is_plain or (training.sampling and not row_wise):
+        note_stock_code(type(head), "training")
         return None
     valid = valid_priors(head.prior_generator, cls_scores, metas, priors, head.train_cfg["allowed_border"])
     targets = training.targets(priors, valid, ignored)

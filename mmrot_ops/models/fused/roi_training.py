@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from .batch import Detections
+from .fallback import note_stock_code
 from .iou_training import IoUTraining, inherits
 from .row_losses import average, class_loss, is_row_wise
 
@@ -37,6 +38,7 @@ class RoITraining(_Head):
             head = self.bbox_head
             training = IoUTraining.of(head, self.bbox_assigner, self.bbox_sampler, self.train_cfg, batch)
         if training is None or training.sampling is None:
+            note_stock_code(type(self), "training")
             return super().loss(x, rpn_results_list, batch_data_samples)
 
         proposals = Detections.of(rpn_results_list)

@@ -19,6 +19,7 @@ from ...ops.box_coders import BoxCoder
 from ...ops.checks import coordinate_dtype
 from ..assigners.fused_soft_label_assigner import assign_batch, can_fuse
 from .batch import flatten_levels, grid_priors, on_device
+from .fallback import note_stock_code
 from .iou_training import inherits
 from .row_losses import box_loss, is_row_wise
 from .truth import Truth
@@ -45,6 +46,7 @@ class RTMDetTraining(_Head):
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Any]:
         if not _is_fused(self, batch_gt_instances):
+            note_stock_code(type(self), "training")
             return super().loss_by_feat(
                 cls_scores,
                 bbox_preds,

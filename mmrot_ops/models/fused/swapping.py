@@ -29,6 +29,8 @@ def fuse(model_cfg: Mapping[str, Any], quiet: bool = False) -> ConfigDict:
     The two models have the same state-dict keys. Unless `quiet`, the log lists what was swapped, and the
     heads, assigners and RoI extractors that were left.
     """
+    if "type" not in model_cfg and "model" in model_cfg:
+        raise ValueError("fuse takes a model's config, but got a whole one: call fuse(cfg.model)")
     model = ConfigDict(copy.deepcopy(model_cfg))
     swapped, left = [], []
     for path, node, scope in _typed_nodes(model, "model", None):
