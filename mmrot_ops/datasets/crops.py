@@ -97,7 +97,8 @@ class Crops:
         zoom = _MOST_ZOOM ** np.random.uniform(-1, 1) if np.random.rand() < 0.5 else 1
         scale = self.tiling.scales[halving] * zoom
         extent = np.array([self.scenes[number].width, self.scenes[number].height])
-        side = np.minimum(int(self.size / scale), extent)
+        side = np.minimum(self.size / self.tiling.scales[halving], extent) / zoom
+        side = side.astype(int).clip(1, extent)
         first, last = corners.max(axis=0) - side, corners.min(axis=0)
         start = np.clip(np.round(first + np.random.rand(2) * (last - first)), 0, extent - side).astype(int)
         return Crop(number, halving, Window(*start.tolist(), *(start + side).tolist()), scale)

@@ -218,12 +218,13 @@ def _tile(scene: dict, objects: SceneObjects, near: np.ndarray, crop: Crop, tili
     # background, because ignoring it would hide the small objects that lie on it.
     short, long = tiling.out_of_range(objects.lengths[near], halving, _TRAINING_SLACK)
     near, short = near[~long], short[~long]
-    whole = window == (0, 0, objects.width, objects.height)
+    uncut = window == (0, 0, objects.width, objects.height)
     corners = objects.corners[near]
-    shown = [(i, quad, False) for i, quad in enumerate(corners)] if whole else cut_objects(corners, window)
+    shown = [(i, quad, False) for i, quad in enumerate(corners)] if uncut else cut_objects(corners, window)
     instances = []
     for i, quad, sliver in shown:
         instance = {**scene["instances"][near[i]], "bbox": ((quad - window[:2]) * scale).ravel().tolist()}
         instance["ignore_flag"] |= int(sliver or short[i])
         instances.append(instance)
+    whole = max(objects.width, objects.height) <= round(tiling.size / tiling.scale)  # It is a single tile.
     return {**scene, "instances": instances, "window": window, "tile_scale": scale, "whole": whole}

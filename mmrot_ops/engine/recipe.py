@@ -19,6 +19,7 @@ from . import pipelines
 # All sizes are in the model's pixels, unless they say otherwise.
 _STAGE_STRIDES = (4, 8, 16)
 _FINE_BELOW = 16  # A class with a narrower median gets a level of stride 4.
+_LEAST_TILE = 320  # Images that fit in it are not cropped. Labels may reach a little past an image.
 _PIXELS_PER_STEP = 2**18
 _EPOCHS = 10
 _MOST_CROPS_PER_OBJECT = 500
@@ -116,7 +117,7 @@ def _choose_tiling(cfg: Config, choose: _Choices, objects: _Objects) -> Tiling:
     overlap = _round_up(min(max(longest, 96), LONGEST_SIDE if halvings else 1024), 32)
     overlap = choose("tiling.overlap", min(overlap, size // 2) if size else overlap)
     if isinstance(overlap, int):  # `Tiling` names any other fault.
-        choose("tiling.size", max(320, min(_round_up(overlap * 10 / 3, 32), max(1024, 2 * overlap))))
+        choose("tiling.size", max(_LEAST_TILE, min(_round_up(overlap * 10 / 3, 32), max(1024, 2 * overlap))))
     return Tiling(**cfg.tiling)
 
 
@@ -151,11 +152,13 @@ def _choose_steps(cfg: Config, choose: _Choices, objects: _Objects, tiling: Tili
     if dataset.get("crops", {}) is None or dataset.get("indices") is not None:
         return tiling.size
     longest = objects.by_class(objects.lengths * objects.zooms(tiling), 90).max()
-    size = min(max(_round_up(longest * 1.3, 32), 192), tiling.size)
-    size = choose("train_dataloader.dataset.crops.size", size)
+    extent = np.max([scene[:2] for scene in objects.scenes], axis=0) * tiling.scale
+    size = _LEAST_TILE if extent.max() <= 1.05 * _LEAST_TILE else max(_round_up(longest * 1.3, 32), 192)
+    size = choose("train_dataloader.dataset.crops.size", min(size, tiling.size))
     if not (isinstance(size, int) and size > 0):  # `Crops` names the fault.
         return tiling.size
-    batch = choose("train_dataloader.batch_size", max(2, _round_up(_PIXELS_PER_STEP / size**2, 1)))
+    area = np.clip(extent, min(size, 192), size).prod()
+    batch = choose("train_dataloader.batch_size", min(max(_round_up(_PIXELS_PER_STEP / area, 1), 2), 8))
 
     # Each place that has an object is shown once an epoch at least.
     places = len(np.unique(cells_of(objects.scenes, tiling, size), axis=0))
@@ -163,7 +166,7 @@ def _choose_steps(cfg: Config, choose: _Choices, objects: _Objects, tiling: Tili
     pixels = min(_PIXELS_PER_TASK * tasks, _MOST_WITH_HALVINGS if tiling.halvings else _MOST_PIXELS)
     # Hundreds of epochs are meant as passes over the folder, and not as so many times the work.
     epochs = max(_EPOCHS, (value_at(cfg, "train_cfg.max_epochs") or 0) / 3)
-    count = max(places, min(pixels / size**2, _MOST_CROPS_PER_OBJECT * len(objects.classes)) / epochs)
+    count = max(places, min(pixels / area, _MOST_CROPS_PER_OBJECT * len(objects.classes)) / epochs)
     choose("train_dataloader.dataset.crops.count", _round_up(count, batch))
     return size
 
