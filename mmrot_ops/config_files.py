@@ -61,6 +61,11 @@ def load(name: str | os.PathLike, options: Mapping[str, Any] | None = None) -> C
         list(nodes([cfg[key] for key in cfg.to_dict()]))
     except ImportError as error:
         raise InputError(str(error)) from error
+    if isinstance(cfg.get("data"), dict) and "samples_per_gpu" in cfg.data and "default_scope" not in cfg:
+        raise InputError(
+            f"{path}: is a config of mmrotate 0.x or mmdet 2. Give 1.x's config for the same network: "
+            "it also serves for weights that 0.x trained"
+        )
     # The runner prints the config five times and once per checkpoint, and yapf takes half a second each time.
     object.__setattr__(cfg, "_format_python_code", False)
     merge_options(cfg, options)

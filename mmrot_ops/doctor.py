@@ -145,7 +145,7 @@ def _check_bridge() -> Iterator[str]:
 
     yield from _check_mmcv_ops()
     for cure in cures:
-        _say("cure", str(cure))
+        _say("cured", str(cure))
 
 
 def _bridge_state() -> str:
@@ -177,5 +177,8 @@ def _check_mmcv_ops() -> Iterator[str]:
         if not bridge.supplies_ext():  # A compiled mmcv's faults are its own, and no reinstall changes them.
             for line in lines:
                 _say("note", f"mmcv's own {line}")
+            if lines:
+                advice = "Stock configs use these as they are; `--fuse` and mmrot_ops.ops use our kernels"
+                _say("note", f"The faults above are mmcv's, and not the installation's. {advice}")
         elif faults:
             yield "\n  ".join([f"Through mmcv.ops, some ops fail or are wrong on {device}.", *lines])

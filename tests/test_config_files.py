@@ -120,3 +120,12 @@ def test_a_key_that_users_rightly_add_passes_in_silence(capsys):
 def test_a_mistyped_name_gets_one_message(option, message, data, capsys):
     assert run("train", TINY, "--data", data, "--cfg-options", option) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_config_of_0x_is_named_as_such(tmp_path):
+    old = tmp_path / "old.py"
+    old.write_text("model = dict(type='R3Det')\ndata = dict(samples_per_gpu=2)\n")
+    with pytest.raises(InputError, match=r"is a config of mmrotate 0\.x"):
+        config_files.load(old)
+    old.write_text(old.read_text() + "default_scope = 'mmrotate'")  # as in 1.x's configs that kept the line
+    assert config_files.load(old).model.type == "R3Det"

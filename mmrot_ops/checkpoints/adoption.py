@@ -111,7 +111,10 @@ def build_network(model_cfg: Mapping[str, Any]) -> nn.Module:
 
 def _config_of(stored: Mapping[str, Any] | None, source: Any, options: Mapping[str, Any]) -> Config:
     if stored is None:
-        raise InputError(f"{source}: does not describe its network. Give its config before it")
+        raise InputError(
+            f"{source}: does not describe its network. Give its config before it; for weights of "
+            "mmrotate 0.x, that is 1.x's config for the same network"
+        )
     if unknown := unknown_types(stored):
         raise InputError(
             f"{source}: its network names {', '.join(unknown)}, which a checkpoint may not, as that could "

@@ -60,6 +60,7 @@ def convert_mmrotate0(
     changes = [*_adopt_coders(checkpoint, model, source), *_unturn_anchors(model)]
     if "bbox_head_refine" in model:
         changes += _align_as_0x(model)
+        changes.append("its layers under their new names")
         weights = checkpoint["state_dict"]
         checkpoint["state_dict"] = OrderedDict((_renamed(key), value) for key, value in weights.items())
     dense = model.get("bbox_head") or {}

@@ -10,6 +10,7 @@ from .library import Op
 from .samples import Arguments, sample
 
 MAX_KERNEL, MAX_SCALE = 31, 32
+MAX_PRODUCT = 96  # The CPU keeps a padded plane for each tap of each new pixel, however small the map.
 
 _carafe = Op(
     "carafe(Tensor features, Tensor masks, int kernel_size, int group_size, int scale_factor, "
@@ -26,7 +27,7 @@ def carafe(features: Tensor, masks: Tensor, kernel_size: int, group_size: int, s
             window's weights row by row. They are rounded to the dtype of `features`.
         kernel_size: The window's side: odd, and at most 31.
         group_size: The number of groups of channels, each with masks of its own.
-        scale_factor: At most 32.
+        scale_factor: At most 32, and times `kernel_size` at most 96.
 
     Returns:
         (N, C, H * scale_factor, W * scale_factor) in the dtype and layout of `features`, differentiable in
@@ -42,7 +43,8 @@ def carafe(features: Tensor, masks: Tensor, kernel_size: int, group_size: int, s
         raise ValueError(f"kernel_size must be odd, got {kernel_size}")
     if c % check_int("group_size", group_size, 1):
         raise ValueError(f"group_size must divide the {c} channels of features, got {group_size}")
-    check_int("scale_factor", scale_factor, 1, MAX_SCALE)
+    if (product := check_int("scale_factor", scale_factor, 1, MAX_SCALE) * kernel_size) > MAX_PRODUCT:
+        raise ValueError(f"kernel_size × scale_factor must be at most {MAX_PRODUCT}, got {product}")
     check_tensor(
         "masks", masks, (n, group_size * kernel_size**2, h * scale_factor, w * scale_factor), features
     )

@@ -57,7 +57,7 @@ def test_doctor_finds_no_problem(name):
     assert "both import hooks are active" in report and "untested" not in report
     if name == "compiled":
         assert "supplied by mmcv" in report and "mmcv's own box_iou_rotated" in report
-        assert not re.search("^cure +mmcv:", report, re.MULTILINE)
+        assert not re.search("^cured +mmcv:", report, re.MULTILINE)
     else:
         assert "supplied by mmrot_ops" in report and "8 of 8 known answers" in report
 

@@ -17,6 +17,7 @@ ROWS = [
             (dict(masks=torch.zeros(2, 25, 5, 7)), r"masks must have shape \(2, 25, 10, 14\)"),
             (dict(kernel_size=4), "kernel_size must be odd"),
             (dict(kernel_size=33), "kernel_size must be between 1 and 31"),
+            (dict(kernel_size=31, scale_factor=4), "kernel_size × scale_factor must be at most 96"),
             (dict(group_size=4), "group_size must divide the 6 channels"),
             (dict(scale_factor=0), "scale_factor must be between"),
         ],
