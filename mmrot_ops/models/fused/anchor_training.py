@@ -83,7 +83,7 @@ def _losses(
     row_wise = is_row_wise(head.loss_cls) and is_row_wise(head.loss_bbox)
     is_plain = inherits(head, _SKIPPED, *_STOCK)
     if training is None or training.adds_truth or not is_plain or (training.sampling and not row_wise):
-        note_stock_code(type(head), "training")
+        note_stock_code(type(head).__name__, "training")
         return None
     valid = valid_priors(head.prior_generator, cls_scores, metas, priors, head.train_cfg["allowed_border"])
     targets = training.targets(priors, valid, ignored)

@@ -6,8 +6,6 @@ from mmengine import print_log
 
 
 @functools.cache
-def note_stock_code(twin: type, stage: str) -> None:
+def note_stock_code(twin: str, stage: str) -> None:
     """Once for each class and stage."""
-    print_log(
-        f"{twin.__name__} has an option that is not fused, so it runs the stock code in {stage}", "current"
-    )
+    print_log(f"{twin} has an option that is not fused, so it runs the stock code in {stage}", "current")

@@ -78,7 +78,7 @@ class DensePrediction(StockHead):
             return self._detect(
                 cls_scores, bbox_preds, score_factors, priors, batch_img_metas, rescale, options
             )
-        note_stock_code(type(self), "prediction")
+        note_stock_code(type(self).__name__, "prediction")
         return super().predict_by_feat(
             cls_scores, bbox_preds, score_factors, batch_img_metas, cfg, rescale, with_nms
         )
@@ -243,7 +243,7 @@ class RoIPrediction(StockHead):
         )
         coder = _coder_of(head) if is_plain and head.with_reg and not head.custom_cls_channels else None
         if not (coder and (nms := _nms_options(cfg, coder.box_columns == 5))):
-            note_stock_code(type(self), "prediction")
+            note_stock_code(type(self).__name__, "prediction")
             return super().predict_bbox(x, batch_img_metas, rpn_results_list, cfg, rescale)
         proposals = Detections.of(rpn_results_list)
         # This wait spares the layers the padding that no image uses.

@@ -38,7 +38,7 @@ class RoITraining(_Head):
             head = self.bbox_head
             training = IoUTraining.of(head, self.bbox_assigner, self.bbox_sampler, self.train_cfg, batch)
         if training is None or training.sampling is None:
-            note_stock_code(type(self), "training")
+            note_stock_code(type(self).__name__, "training")
             return super().loss(x, rpn_results_list, batch_data_samples)
 
         proposals = Detections.of(rpn_results_list)

@@ -46,7 +46,7 @@ class RTMDetTraining(_Head):
         batch_gt_instances_ignore: list[InstanceData | None] | None = None,
     ) -> dict[str, Any]:
         if not _is_fused(self, batch_gt_instances):
-            note_stock_code(type(self), "training")
+            note_stock_code(type(self).__name__, "training")
             return super().loss_by_feat(
                 cls_scores,
                 bbox_preds,
