@@ -27,10 +27,16 @@ def test_a_place_that_no_filter_index_names_is_zero_and_the_second_derivative_ho
     assert torch.autograd.gradgradcheck(lambda w: ops.active_rotated_filter(w, turned).square(), weights)
 
 
-@pytest.mark.parametrize("entry", [0, 4])
-def test_filter_index_out_of_range_raises(entry):
-    with pytest.raises(ValueError, match=f"indices must be between 1 and 3, got {entry}"):
-        ops.active_rotated_filter(torch.ones(1, 1, 1, 1, 3), torch.tensor([1, entry, 3]).view(1, 1, 3, 1))
+@over_devices
+@pytest.mark.parametrize(("entry", "clamped"), [(0, [6, 0, 7]), (4, [5, 0, 7])])
+def test_filter_index_out_of_range_raises_on_a_cpu_and_is_clamped_elsewhere(entry, clamped, device):
+    weights = torch.tensor([5.0, 6, 7], device=device).view(1, 1, 1, 1, 3)
+    indices = torch.tensor([1, entry, 3], device=device).view(1, 1, 3, 1)
+    if weights.is_cpu and not EMULATED:
+        with pytest.raises(ValueError, match=f"indices must be between 1 and 3, got {entry}"):
+            ops.active_rotated_filter(weights, indices)
+    else:
+        assert ops.active_rotated_filter(weights, indices).flatten().tolist() == clamped
 
 
 @over_devices
