@@ -1,7 +1,5 @@
 """Looks for the model's false alarms in the training scenes, so that the next epoch shows them again."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from mmengine.hooks import Hook
@@ -10,7 +8,7 @@ from mmengine.runner import Runner
 from .. import ops
 from ..datasets.crops import Crops, FalseAlarm
 from ..datasets.geometry import boxes_of
-from ..datasets.images import open_image
+from ..datasets.transforms import LoadTile
 from ..inference.detections import Detections
 from ..inference.tiled import TiledModel
 from ..registry import HOOKS
@@ -42,12 +40,16 @@ class FalseAlarmHook(Hook):
             return
         model = getattr(runner.model, "module", runner.model).eval()
         tiled = TiledModel(model, dataset.metainfo["classes"], [], crops.tiling.as_config())
+        # The pipeline's loader has the large scenes decoded already.
+        load = next((step for step in dataset.pipeline.transforms if isinstance(step, LoadTile)), LoadTile())
         alarms: list[FalseAlarm] = []
         pixels = self.share * crops.count * crops.size**2 / runner.world_size
         for number, window in crops.random_tiles(pixels):
-            image = open_image(Path(dataset.scenes[number]["img_path"]), dataset.bands)
+            scene = dataset.scenes[number]
+            whole = window == (0, 0, scene["width"], scene["height"])
+            image = load({**scene, "window": window, "whole": whole})["img"]
             with runner.optim_wrapper.optim_context(runner.model):
-                found = tiled(image.read(window))
+                found = tiled(image)
             found.boxes[:, :2] += window[:2]
             alarms += _false_alarms(found[found.scores >= _LEAST_SCORE], crops, number)
         crops.aim_at(alarms)
