@@ -75,7 +75,7 @@ def _log_failures(name: str, entries: Sequence[Entry]) -> None:
 def _results(options: argparse.Namespace, names: Sequence[str], race: Race) -> Iterator[Result]:
     if not options.steps:
         return (race.run(WORKLOADS[name], not options.no_peers) for name in names)
-    if not race.places["our config"].call(find_spec, "mmrotate"):
+    if not race.places["our config"].call(peers.is_installed, "mmrotate"):
         sys.exit(
             f"--steps needs mmrotate in {options.peer}. Install the `mmrotate` extra of mmrot_ops there."
         )

@@ -29,6 +29,10 @@ def choose_kernels(bridged: bool) -> None:
         raise ImportError("no compiled mmcv: name an interpreter that has one with --peer")
 
 
+def is_installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
 def _function(module: str, name: str, **keywords: Any) -> Callable[..., Any]:
     return partial(getattr(importlib.import_module(module), name), **keywords)
 

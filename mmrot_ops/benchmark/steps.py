@@ -73,10 +73,6 @@ def _model(name: str, way: str, scene: Scene, device: str) -> Any:
     if cfg.get("fuse"):
         from ..models import fuse
 
-        cfg.model = fuse(cfg.model)
-    if cfg.get("fuse"):
-        from ..models import fuse
-
         cfg.model = fuse(cfg.model, quiet=True)
     model = MODELS.build(cfg.model)
     torch.manual_seed(0)
