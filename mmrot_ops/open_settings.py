@@ -38,6 +38,7 @@ STEPS = (
     "train_dataloader.dataset.crops.size",
     "train_dataloader.dataset.crops.count",
 )
+_ALL = (*TILES, *NETWORK, *CAPACITY, *STEPS)
 # What the levels take for granted.
 _SHAPES = ("backbone.type", "backbone.num_stages", "backbone.strides", "neck.type", "neck.start_level")
 
@@ -59,7 +60,7 @@ def open_settings(cfg: Config, options: Collection[str]) -> list[str]:
         named = any(f"{key}.".startswith(f"{name}.") for name in written)
         return not named and value_at(cfg, key) == value_at(_quickstart(), key)
 
-    keys = list(filter(is_open, (*TILES, *NETWORK, *CAPACITY, *STEPS)))
+    keys = list(filter(is_open, _ALL))
     shapes = (f"model.{key}" for key in _SHAPES)
     if set(LEVELS) <= set(keys) and all(value_at(cfg, k) == value_at(_quickstart(), k) for k in shapes):
         return keys
@@ -112,7 +113,7 @@ def _keys(prefix: str, value: ast.expr) -> Iterator[str]:
         items = [(keyword.arg, keyword.value) for keyword in value.keywords]
     else:
         # What a variable holds is unknown, so only a change of value shows that it sets a key below it.
-        yield from [prefix] if prefix in (*TILES, *NETWORK, *CAPACITY, *STEPS, "recipe") else []
+        yield from [prefix] if prefix in (*_ALL, "recipe") else []
         return
     for name, item in items:
         yield from _keys(f"{prefix}.{name}", item)

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from .geometry import boxes_of, corners_of, enclosing_box
+from .geometry import corners_of, enclosing_box, sides_of
 
 SMALLEST_MEDIAN_SIDE = 12  # model pixels; the shipped CPU models have a finest stride of 8
 SMALLEST_CLASS_SIDE = 8  # the same, for the median of any one class
 LONGEST_SIDE = 192  # model pixels; with `halvings`, a longer object is left to the next scale
+REPORTING_SLACK = 1.15  # how far past its own lengths a scale's detections still count
 MOST_HALVINGS = 6
 
 
@@ -70,7 +71,7 @@ class Tiling:
 
     def reports(self, lengths: np.ndarray, halving: int) -> np.ndarray:
         """Which detections count at this halving. Its range laps the next, so that none falls between."""
-        return ~np.logical_or(*self.out_of_range(lengths, halving, 1.15))
+        return ~np.logical_or(*self.out_of_range(lengths, halving, REPORTING_SLACK))
 
     def out_of_range(self, lengths: np.ndarray, halving: int, slack: float) -> tuple[np.ndarray, np.ndarray]:
         """Which objects are too short for this halving by more than a factor, and which too long."""
@@ -93,7 +94,7 @@ class Tiling:
 
 def choose_scale(corners: ArrayLike, names: Sequence[str]) -> float:
     """Halve the scale for as long as the typical object stays easy to see, and every class detectable."""
-    sides, classes = boxes_of(corners)[:, 2:4].min(axis=1), np.asarray(names)
+    sides, classes = sides_of(corners)[:, 0], np.asarray(names)
     smallest = min(np.median(sides[classes == name]) for name in set(names))
     room = min(np.median(sides) / SMALLEST_MEDIAN_SIDE, smallest / SMALLEST_CLASS_SIDE)
     return 0.5 ** int(np.clip(np.log2(room), 0, 6))

@@ -12,7 +12,7 @@ from terminaltables import AsciiTable
 from .. import config_files
 from ..config_options import merge_options
 from ..datasets.folder import SKIP_ADVICE, Scene, Split, labels_read_once
-from ..datasets.geometry import boxes_of
+from ..datasets.geometry import boxes_of, sides_of
 from ..datasets.images import Bands, Raster, open_image, parse_bands, write_image
 from ..datasets.layout import usual_splits
 from ..datasets.selection import LabelOptions, locate, select
@@ -131,7 +131,7 @@ def _describe(name: str, split: Split, sizes: list[tuple[int, int]]) -> str:
 
 def _class_table(splits: dict[str, Split], classes: list[str]) -> str:
     labels = [label for split in splits.values() for label in split.labels()]
-    sides = np.sort(boxes_of([label.corners for label in labels])[:, 2:4], axis=1)
+    sides = sides_of([label.corners for label in labels])
     names = np.array([label.name for label in labels])
     counts = [Counter(label.name for label in split.labels()) for split in splits.values()]
     rows: list[list] = [["class", *splits, "short side", "long side"]]

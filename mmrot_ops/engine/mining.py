@@ -1,5 +1,7 @@
 """Looks for the model's false alarms in the training scenes, so that the next epoch shows them again."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from mmengine.hooks import Hook
@@ -42,6 +44,7 @@ class FalseAlarmHook(Hook):
         tiled = TiledModel(model, dataset.metainfo["classes"], [], crops.tiling.as_config())
         # The pipeline's loader has the large scenes decoded already.
         load = next((step for step in dataset.pipeline.transforms if isinstance(step, LoadTile)), LoadTile())
+        boxes_in = cache(lambda number: boxes_of(crops.scenes[number].corners))  # A scene has many tiles.
         alarms: list[FalseAlarm] = []
         pixels = self.share * crops.count * crops.size**2 / runner.world_size
         for number, window in crops.random_tiles(pixels):
@@ -51,15 +54,14 @@ class FalseAlarmHook(Hook):
             with runner.optim_wrapper.optim_context(runner.model):
                 found = tiled(image)
             found.boxes[:, :2] += window[:2]
-            alarms += _false_alarms(found[found.scores >= _LEAST_SCORE], crops, number)
+            alarms += _false_alarms(found[found.scores >= _LEAST_SCORE], crops, number, boxes_in(number))
         crops.aim_at(alarms)
         runner.logger.info(f"This epoch goes back to {len(alarms)} false alarms")
 
 
-def _false_alarms(found: Detections, crops: Crops, number: int) -> list[FalseAlarm]:
-    scene = crops.scenes[number]
-    overlaps = ops.box_iou_rotated(torch.from_numpy(found.boxes), torch.from_numpy(boxes_of(scene.corners)))
-    own_class = found.labels[:, None] == scene.classes
+def _false_alarms(found: Detections, crops: Crops, number: int, boxes: np.ndarray) -> list[FalseAlarm]:
+    overlaps = ops.box_iou_rotated(torch.from_numpy(found.boxes), torch.from_numpy(boxes))
+    own_class = found.labels[:, None] == crops.scenes[number].classes
     found = found[(overlaps.numpy() * own_class).max(axis=1, initial=0) < _NEAR_MISS]
     rows = zip(found.corners, np.max(found.boxes[:, 2:4], axis=1), found.scores, strict=True)
     return [FalseAlarm(number, *row) for row in rows]

@@ -10,7 +10,7 @@ from mmengine.config import Config
 
 from ..config_files import nodes
 from ..datasets.folder import Scene
-from ..datasets.geometry import boxes_of
+from ..datasets.geometry import sides_of
 from ..datasets.tiling import SMALLEST_CLASS_SIDE, Tiling, objects_by_window
 
 Sizes = Mapping[Path, tuple[int, int]]  # each image's height and width
@@ -51,7 +51,7 @@ def _too_large(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
 
 
 def _too_small(scenes: Sequence[Scene], tiling: Tiling) -> Iterator[str]:
-    sides = np.concatenate([boxes_of(scene.corners)[:, 2:4].min(axis=1) for scene in scenes]) * tiling.scale
+    sides = np.concatenate([sides_of(scene.corners)[:, 0] for scene in scenes]) * tiling.scale
     names = _names(scenes)
     medians = {name: round(float(np.median(sides[names == name])), 1) for name in np.unique(names).tolist()}
     if small := {name: side for name, side in medians.items() if side < SMALLEST_CLASS_SIDE}:

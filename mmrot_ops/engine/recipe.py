@@ -12,7 +12,14 @@ from ..config_files import datasets_of, type_of
 from ..datasets.crops import SceneObjects, cells_of
 from ..datasets.folder import Scene
 from ..datasets.geometry import sides_of
-from ..datasets.tiling import LONGEST_SIDE, MOST_HALVINGS, Tiling, choose_scale, objects_by_window
+from ..datasets.tiling import (
+    LONGEST_SIDE,
+    MOST_HALVINGS,
+    REPORTING_SLACK,
+    Tiling,
+    choose_scale,
+    objects_by_window,
+)
 from ..open_settings import LEVELS, NETWORK, inherit, open_settings, value_at
 from . import pipelines
 
@@ -112,7 +119,7 @@ def _choose_tiling(cfg: Config, choose: _Choices, objects: _Objects) -> Tiling:
     size = None if "tiling.size" in choose.keys else given.get("size", Tiling.size)
     scale = Tiling(size or Tiling.size, 0, given.get("scale", 1)).scale
     longest = objects.by_class(objects.lengths * scale, 99).max()
-    halvings = min(max(0, math.ceil(math.log2(longest / LONGEST_SIDE / 1.15))), MOST_HALVINGS)
+    halvings = min(max(0, math.ceil(math.log2(longest / LONGEST_SIDE / REPORTING_SLACK))), MOST_HALVINGS)
     halvings = choose("tiling.halvings", halvings if (size or math.inf) >= LONGEST_SIDE * 4 / 3 else 0)
     overlap = _round_up(min(max(longest, 96), LONGEST_SIDE if halvings else 1024), 32)
     overlap = choose("tiling.overlap", min(overlap, size // 2) if size else overlap)
