@@ -14,13 +14,13 @@ from mmengine.logging import print_log
 from ..config_files import class_names
 from ..errors import InputError
 from ..registry import DATASETS
-from .crops import Crop, Crops, SceneObjects
+from .crops import Crops, Piece, SceneObjects
 from .folder import Scene, Split, all_classes
 from .geometry import sides_of
 from .images import open_image, parse_bands
 from .labels import Label
 from .selection import select, skipped_note
-from .tiling import Tiling, cut_objects, objects_by_window
+from .tiling import Tiling, Window, cut_objects, objects_by_window
 
 _TRAINING_SLACK = 1.35  # more than `Tiling.reports` allows, so that each scale has learnt all that it reports
 
@@ -41,8 +41,8 @@ class DOTAFolderDataset(BaseDataset):
         part: "train" or "val", to take that part of a folder that has no splits.
         only_classes: Objects of any other class are left out.
         skip_bad_labels: Whether to go on without the labels that cannot be used.
-        crops: The `size` and `count` of `Crops`. With them, each item is a new random crop at a scale of
-            `tiling`, in place of a tile.
+        crops: The `size` and `count` of `Crops`. With them, each item is a new collage of random
+            `pieces` at the scales of `tiling`, in place of a tile.
         **kwargs: Those of `BaseDataset`.
     """
 
@@ -146,8 +146,7 @@ class DOTAFolderDataset(BaseDataset):
         for halving in range(len(self.tiling.scales)):
             windows = self.tiling.windows(height, width, halving)
             for window, near in zip(windows, objects_by_window(corners, windows), strict=True):
-                crop = Crop(0, halving, window, self.tiling.scales[halving])
-                items.append(_tile(whole, objects, np.array(near, int), crop, self.tiling))
+                items.append(_tile(whole, objects, np.array(near, int), window, halving, self.tiling))
         return items
 
     def _instance(self, label: Label, corners: np.ndarray) -> dict:
@@ -194,11 +193,23 @@ class DOTAFolderDataset(BaseDataset):
             return super().get_data_info(idx)
         if idx >= len(self):
             raise IndexError(f"an epoch has {len(self)} crops")
-        crop = self.crops.draw()
-        objects = self.crops.scenes[crop.scene]
-        near = np.arange(len(objects.classes))
-        item = _tile(self.scenes[crop.scene], objects, near, crop, self.crops.tiling)
-        return {**item, "sample_idx": idx}
+        pieces, instances = [], []
+        for piece in self.crops.draw():
+            scene = self.scenes[piece.scene]
+            instances += _in_piece(scene, self.crops, piece)
+            # Only the smallest images are decoded faster than a step would use their pieces.
+            source = dict(img_path=scene["img_path"], whole=scene["height"] * scene["width"] <= 2**16)
+            pieces.append(dict(source, window=piece.window, tile_scale=piece.scale, place=piece.place))
+        return dict(
+            img_id=idx,
+            sample_idx=idx,
+            img_path=" + ".join(dict.fromkeys(str(piece["img_path"]) for piece in pieces)),  # for messages
+            height=self.crops.height,
+            width=self.crops.width,
+            bands=self.bands,
+            instances=instances,
+            pieces=pieces,
+        )
 
     def get_cat_ids(self, idx: int) -> list[int]:
         return [instance["bbox_label"] for instance in self.get_data_info(idx)["instances"]]
@@ -211,20 +222,42 @@ def _objects_of(scene: dict, tiling: Tiling) -> SceneObjects:
     return SceneObjects(scene["height"], scene["width"], corners, lengths, classes)
 
 
-def _tile(scene: dict, objects: SceneObjects, near: np.ndarray, crop: Crop, tiling: Tiling) -> dict:
+def _tile(
+    scene: dict, objects: SceneObjects, near: np.ndarray, window: Window, halving: int, tiling: Tiling
+) -> dict:
     """The item for a window of a whole scene's item. Only the objects in `near` can reach into it."""
-    _, halving, window, scale = crop
-    # A short object looks like those that a finer scale must find, so it is ignored. A long one is
-    # background, because ignoring it would hide the small objects that lie on it.
-    short, long = tiling.out_of_range(objects.lengths[near], halving, _TRAINING_SLACK)
-    near, short = near[~long], short[~long]
+    scale, corners = tiling.scales[halving], objects.corners[near]
     uncut = window == (0, 0, objects.width, objects.height)
-    corners = objects.corners[near]
     shown = [(i, quad, False) for i, quad in enumerate(corners)] if uncut else cut_objects(corners, window)
-    instances = []
-    for i, quad, sliver in shown:
-        instance = {**scene["instances"][near[i]], "bbox": ((quad - window[:2]) * scale).ravel().tolist()}
-        instance["ignore_flag"] |= int(sliver or short[i])
-        instances.append(instance)
+    shown = [(near[i], (quad - window[:2]) * scale, sliver) for i, quad, sliver in shown]
+    instances = _instances(scene, objects, shown, halving, tiling)
     whole = max(objects.width, objects.height) <= round(tiling.size / tiling.scale)  # It is a single tile.
     return {**scene, "instances": instances, "window": window, "tile_scale": scale, "whole": whole}
+
+
+def _in_piece(scene: dict, crops: Crops, piece: Piece) -> list[dict]:
+    """A scene's instances that a piece shows, in the crop's pixels."""
+    objects = crops.scenes[piece.scene]
+    corners = (objects.corners - piece.window[:2]) * piece.scale + piece.place[:2]
+    shown = cut_objects(corners, piece.place, crops.size)
+    # The model can only go by how long an object looks.
+    objects = objects._replace(lengths=objects.lengths * piece.scale / crops.tiling.scales[piece.halving])
+    return _instances(scene, objects, shown, piece.halving, crops.tiling)
+
+
+def _instances(
+    scene: dict,
+    objects: SceneObjects,
+    shown: list[tuple[int, np.ndarray, bool]],
+    halving: int,
+    tiling: Tiling,
+) -> list[dict]:
+    # A short object looks like those that a finer scale must find, so it is ignored. A long one is
+    # background, because ignoring it would hide the small objects that lie on it.
+    short, long = tiling.out_of_range(objects.lengths[[i for i, *_ in shown]], halving, _TRAINING_SLACK)
+    instances = []
+    for (i, quad, sliver), is_short, is_long in zip(shown, short, long, strict=True):
+        if not is_long:
+            instances.append({**scene["instances"][i], "bbox": quad.ravel().tolist()})
+            instances[-1]["ignore_flag"] |= int(sliver or is_short)
+    return instances

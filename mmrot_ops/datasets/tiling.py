@@ -117,10 +117,13 @@ def objects_by_window(corners: np.ndarray, windows: Sequence[Window]) -> list[li
     return near
 
 
-def cut_objects(corners: np.ndarray, window: Window) -> list[tuple[int, np.ndarray, bool]]:
+def cut_objects(
+    corners: np.ndarray, window: Window, tile: int | None = None
+) -> list[tuple[int, np.ndarray, bool]]:
     """Return the objects that a window shows: their index, visible corners and whether only a sliver shows.
 
-    A cut object keeps its angle and shrinks to its visible part.
+    A cut object keeps its angle and shrinks to its visible part. `tile` is the side of the sample, if the
+    window is only a part of one.
     """
     start, end = np.array(window[:2]), np.array(window[2:])
     low, high = corners.min(axis=1), corners.max(axis=1)
@@ -140,7 +143,7 @@ def cut_objects(corners: np.ndarray, window: Window) -> list[tuple[int, np.ndarr
         centre = (local.min(axis=0) + local.max(axis=0)) / 2 @ axes + start
         visible = corners_of(np.array([[*centre, *np.ptp(local, axis=0), box[4]]]))[0]
         # The second bound keeps the pieces of an object that is much longer than a tile.
-        sliver = area < box[2] * box[3] / 4 and np.ptp(local, axis=0).max() < (end - start).min() / 2
+        sliver = area < box[2] * box[3] / 4 and np.ptp(local, axis=0).max() < (tile or min(end - start)) / 2
         shown.append((i, visible, bool(sliver)))
     return shown
 

@@ -8,7 +8,9 @@ import numpy as np
 from ..errors import InputError
 from ..registry import TRANSFORMS
 from .geometry import corners_of
-from .images import cached_image, open_image, parse_bands
+from .images import Bands, cached_image, open_image, parse_bands
+
+GREY = 114  # What the stock pipelines pad with.
 
 
 @TRANSFORMS.register_module()
@@ -26,15 +28,24 @@ class LoadTile:
         self.bands = parse_bands(bands)
 
     def __call__(self, results: dict) -> dict:
-        path, bands = Path(results["img_path"]), results.get("bands", self.bands)
-        if self.cache_dir is None or results.get("whole", True):
-            image = open_image(path, bands)
+        bands = results.get("bands", self.bands)
+        if "pieces" in results:
+            tile = np.full((results["height"], results["width"], 3), GREY, np.uint8)
+            for piece in results["pieces"]:
+                left, top, right, bottom = piece["place"]
+                tile[top:bottom, left:right] = self._read(piece, bands)[: bottom - top, : right - left]
         else:
-            image = cached_image(path, bands, self.cache_dir)
-        window = results.get("window") or (0, 0, image.width, image.height)
-        tile = image.tile(window, results.get("tile_scale", 1))
+            tile = self._read(results, bands)
         results.update(img=tile, img_shape=tile.shape[:2], ori_shape=tile.shape[:2], scale_factor=(1.0, 1.0))
         return results
+
+    def _read(self, item: dict, bands: Bands | None) -> np.ndarray:
+        if self.cache_dir is None or item.get("whole", True):
+            image = open_image(Path(item["img_path"]), bands)
+        else:
+            image = cached_image(Path(item["img_path"]), bands, self.cache_dir)
+        window = item.get("window") or (0, 0, image.width, image.height)
+        return image.tile(window, item.get("tile_scale", 1))
 
 
 @TRANSFORMS.register_module()

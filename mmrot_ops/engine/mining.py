@@ -32,7 +32,7 @@ class FalseAlarmHook(Hook):
 
     priority = "LOW"  # after the epoch's seed is set, so that a resumed run finds the same
 
-    def __init__(self, begin: int = 2, share: float = 0.35) -> None:
+    def __init__(self, begin: int = 2, share: float = 0.5) -> None:
         self.begin, self.share = begin, share
 
     def before_train_epoch(self, runner: Runner) -> None:
@@ -46,7 +46,7 @@ class FalseAlarmHook(Hook):
         load = next((step for step in dataset.pipeline.transforms if isinstance(step, LoadTile)), LoadTile())
         boxes_in = cache(lambda number: boxes_of(crops.scenes[number].corners))  # A scene has many tiles.
         alarms: list[FalseAlarm] = []
-        pixels = self.share * crops.count * crops.size**2 / runner.world_size
+        pixels = self.share * crops.count * crops.height * crops.width / runner.world_size
         for number, window in crops.random_tiles(pixels):
             scene = dataset.scenes[number]
             whole = window == (0, 0, scene["width"], scene["height"])

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config_files import IMAGE_LOADERS, image_steps, nodes, type_of
+from ..datasets.transforms import GREY
 from ..errors import InputError
 
 _STRIDE = 32  # The coarsest of the stock backbones; necks that join levels need sides that it divides.
-_GREY = 114  # What the stock pipelines pad with.
 # The steps that bring any image to a size, and their arguments that are in pixels.
 _FITTING = {
     "Resize": ("scale",),
@@ -120,7 +120,7 @@ def load_with(steps: Sequence[dict], loader: dict, where: str, tiled: bool) -> l
 
 
 def _pad(steps: list[dict], index: int, size: tuple) -> None:
-    pad = dict(type="mmdet.Pad", size=size, pad_val=dict(img=(_GREY,) * 3))
+    pad = dict(type="mmdet.Pad", size=size, pad_val=dict(img=(GREY,) * 3))
     if pad not in steps[index - 1 : index + 1]:  # The config that a run saved has it already.
         steps.insert(index, pad)
 

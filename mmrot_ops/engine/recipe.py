@@ -26,13 +26,13 @@ from . import pipelines
 # All sizes are in the model's pixels, unless they say otherwise.
 _STAGE_STRIDES = (4, 8, 16)
 _FINE_BELOW = 16  # A class with a narrower median gets a level of stride 4.
-_LEAST_TILE = 320  # Images that fit in it are not cropped. Labels may reach a little past an image.
+_LEAST_TILE, _LEAST_CROP = 320, 192
 _PIXELS_PER_STEP = 2**18
 _EPOCHS = 10
 _MOST_CROPS_PER_OBJECT = 500
 # A small folder is trained on this many pixels for each class, halving and fine level, up to the second
 # figure. The third is for scenes with halvings: they are large, and scoring them takes minutes.
-_PIXELS_PER_TASK, _MOST_PIXELS, _MOST_WITH_HALVINGS = 400e6, 1150e6, 750e6
+_PIXELS_PER_TASK, _MOST_PIXELS, _MOST_WITH_HALVINGS = 250e6, 950e6, 750e6
 
 
 class _Objects:
@@ -51,6 +51,7 @@ class _Objects:
         for corners, lengths, classes in zip(*parts, strict=True):
             width, height = np.ceil(corners.max(axis=(0, 1)).clip(1)).astype(int).tolist()
             self.scenes.append(SceneObjects(height, width, corners, lengths, classes))
+        self.extent = np.max([scene[:2] for scene in self.scenes], axis=0)  # in the scenes' pixels
 
     def zooms(self, tiling: Tiling) -> np.ndarray:
         return tiling.scale / 2 ** tiling.halving_of(self.lengths)
@@ -124,7 +125,10 @@ def _choose_tiling(cfg: Config, choose: _Choices, objects: _Objects) -> Tiling:
     overlap = _round_up(min(max(longest, 96), LONGEST_SIDE if halvings else 1024), 32)
     overlap = choose("tiling.overlap", min(overlap, size // 2) if size else overlap)
     if isinstance(overlap, int):  # `Tiling` names any other fault.
-        choose("tiling.size", max(_LEAST_TILE, min(_round_up(overlap * 10 / 3, 32), max(1024, 2 * overlap))))
+        size = max(_LEAST_TILE, min(_round_up(overlap * 10 / 3, 32), max(1024, 2 * overlap)))
+        # Images that nearly fit would be seen two to four times over. Labels may reach a little past one.
+        extent = objects.extent.max() * scale
+        choose("tiling.size", _round_up(extent, 32) if 1.05 < extent / size < 1.5 else size)
     return Tiling(**cfg.tiling)
 
 
@@ -159,12 +163,11 @@ def _choose_steps(cfg: Config, choose: _Choices, objects: _Objects, tiling: Tili
     if dataset.get("crops", {}) is None or dataset.get("indices") is not None:
         return tiling.size
     longest = objects.by_class(objects.lengths * objects.zooms(tiling), 90).max()
-    extent = np.max([scene[:2] for scene in objects.scenes], axis=0) * tiling.scale
-    size = _LEAST_TILE if extent.max() <= 1.05 * _LEAST_TILE else max(_round_up(longest * 1.3, 32), 192)
+    size = max(_round_up(longest * 1.3, 32), _LEAST_CROP)
     size = choose("train_dataloader.dataset.crops.size", min(size, tiling.size))
     if not (isinstance(size, int) and size > 0):  # `Crops` names the fault.
         return tiling.size
-    area = np.clip(extent, min(size, 192), size).prod()
+    area = np.clip(objects.extent * tiling.scale, min(size, _LEAST_CROP), size).prod()
     batch = choose("train_dataloader.batch_size", min(max(_round_up(_PIXELS_PER_STEP / area, 1), 2), 8))
 
     # Each place that has an object is shown once an epoch at least.
@@ -181,7 +184,7 @@ def _choose_steps(cfg: Config, choose: _Choices, objects: _Objects, tiling: Tili
 def _choose_capacity(choose: _Choices, objects: _Objects, tiling: Tiling, crop: int) -> None:
     crowd = np.unique(cells_of(objects.scenes, tiling, crop), axis=0, return_counts=True)[1]
     usual = int(np.percentile(crowd, 90))
-    rois = choose("model.train_cfg.rcnn.sampler.num", min(max(_round_up(4 * usual, 16), 48), 256))
+    rois = choose("model.train_cfg.rcnn.sampler.num", min(max(_round_up(4 * usual, 16), 64), 256))
     choose("model.train_cfg.rpn.sampler.num", min(max(_round_up(8 * usual, 64), 128), 512))
     for key in ("nms_pre", "max_per_img"):
         choose(f"model.train_cfg.rpn_proposal.{key}", max(rois, _round_up(2 * np.percentile(crowd, 99), 16)))

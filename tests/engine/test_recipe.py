@@ -63,6 +63,11 @@ def test_mid_sized_objects_keep_the_small_network():
     assert cfg.train_cfg.max_epochs == 10
 
 
+@pytest.mark.parametrize(("right", "tile"), [(330, 320), (400, 416), (500, 320)])
+def test_images_that_nearly_fit_are_one_tile(right, tile):
+    assert planned(folder_of([[right - 10, 50, 20, 10, 0]])).tiling.size == tile
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"tiling.halvings": 0}, {"tiling.scale": 0.5}, {"tiling.size": 1024}]
 )

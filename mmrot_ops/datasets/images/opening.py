@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ def read_image(path: str | os.PathLike, bands: Bands | None = None) -> np.ndarra
 def cached_image(path: Path, bands: Bands | None, folder: Path) -> Raster:
     """Open an image through a file of its 8-bit pixels in `folder`, which the first caller writes."""
     status = path.stat()
-    key = hashlib.sha256(ascii((path.resolve(), status.st_size, status.st_mtime_ns, bands)).encode())
+    key = hashlib.sha256(ascii((os.path.abspath(path), status.st_size, status.st_mtime_ns, bands)).encode())
     cached = folder / f"{key.hexdigest()}.npy"
     if not cached.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -56,4 +57,13 @@ def cached_image(path: Path, bands: Bands | None, folder: Path) -> Raster:
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(np.ascontiguousarray(strip).data)
         partial.replace(cached)
-    return Raster(ArraySource(np.load(cached, mmap_mode="r"), None, str(path)), path)
+    shape, offset = _layout(cached)
+    pixels = np.asarray(np.memmap(os.fspath(cached), np.uint8, "r", offset, shape))
+    return Raster(ArraySource(pixels, None, str(path)), path)
+
+
+@lru_cache(2**16)
+def _layout(cached: Path) -> tuple[tuple[int, ...], int]:
+    """Parsing the header takes longer than reading a piece. A map left open would hold a descriptor."""
+    pixels = np.load(cached, mmap_mode="r")
+    return pixels.shape, pixels.offset
