@@ -38,7 +38,8 @@ STEPS = (
     "train_dataloader.dataset.crops.size",
     "train_dataloader.dataset.crops.count",
 )
-_ALL = (*TILES, *NETWORK, *CAPACITY, *STEPS)
+PRECISION, MIXED_ON_CPUS = "optim_wrapper.type", "mmrot_ops.CPUAmpOptimWrapper"
+_ALL = (*TILES, *NETWORK, *CAPACITY, *STEPS, PRECISION)
 # What the levels take for granted.
 _SHAPES = ("backbone.type", "backbone.num_stages", "backbone.strides", "neck.type", "neck.start_level")
 
@@ -61,6 +62,8 @@ def open_settings(cfg: Config, options: Collection[str]) -> list[str]:
         return not named and value_at(cfg, key) == value_at(_quickstart(), key)
 
     keys = list(filter(is_open, _ALL))
+    if PRECISION in keys and not _kinds(cfg.model) <= _kinds(_quickstart().model):
+        keys.remove(PRECISION)  # Another part may not bear bfloat16.
     shapes = (f"model.{key}" for key in _SHAPES)
     if set(LEVELS) <= set(keys) and all(value_at(cfg, k) == value_at(_quickstart(), k) for k in shapes):
         return keys
@@ -70,7 +73,15 @@ def open_settings(cfg: Config, options: Collection[str]) -> list[str]:
 def inherit(cfg: Config, keys: Collection[str], stored: Mapping[str, Any]) -> None:
     """Give these settings the values that an earlier run had, where it had any."""
     values = {key: copy.deepcopy(value_at(stored, key)) for key in keys}
+    if (
+        values.get(PRECISION) != MIXED_ON_CPUS
+    ):  # mmengine would import any name, and this may be a stranger's.
+        values.pop(PRECISION, None)
     cfg.merge_from_dict({key: value for key, value in values.items() if value is not None})
+
+
+def _kinds(model: Any) -> set[str]:
+    return set(map(config_files.type_of, config_files.nodes(model))) - {""}
 
 
 @cache

@@ -20,7 +20,7 @@ from ..datasets.tiling import (
     choose_scale,
     objects_by_window,
 )
-from ..open_settings import LEVELS, NETWORK, inherit, open_settings, value_at
+from ..open_settings import LEVELS, MIXED_ON_CPUS, NETWORK, PRECISION, inherit, open_settings, value_at
 from . import pipelines
 
 # All sizes are in the model's pixels, unless they say otherwise.
@@ -109,6 +109,7 @@ def choose_recipe(cfg: Config, keys: Collection[str], scenes: Sequence[Scene]) -
     _choose_network(choose, objects, tiling)
     crop = _choose_steps(cfg, choose, objects, tiling)
     _choose_capacity(choose, objects, tiling, crop)
+    choose(PRECISION, MIXED_ON_CPUS)
     return _report(cfg, choose.made)
 
 
@@ -219,6 +220,7 @@ def _report(cfg: Config, chosen: Collection[str]) -> str:
         "crop": "train_dataloader.dataset.crops.size",
         "crops in a step": "train_dataloader.batch_size",
         "crops in an epoch": "train_dataloader.dataset.crops.count",
+        "precision": PRECISION,
     }
     lines = [
         f"{name:<22} {value_at(cfg, key)!s:<28} {key}{'' if key in chosen else ' (as given)'}"

@@ -11,16 +11,28 @@ from mmengine.registry import TASK_UTILS
 
 from mmrot_ops import config_files
 from mmrot_ops.datasets import Tiling
+from mmrot_ops.engine import precision
 from mmrot_ops.engine.plan import plan_training
 from mmrot_ops.engine.recipe import settings_to_choose
 from mmrot_ops.engine.train import train
 from mmrot_ops.inference import Detector
-from mmrot_ops.open_settings import CAPACITY, LEVELS, NETWORK, STEPS, TILES, open_settings, value_at
+from mmrot_ops.open_settings import (
+    CAPACITY,
+    LEVELS,
+    MIXED_ON_CPUS,
+    NETWORK,
+    PRECISION,
+    STEPS,
+    TILES,
+    inherit,
+    open_settings,
+    value_at,
+)
 from tests.datasets.test_crops import CARS, PIERS, painted
 from tests.datasets.test_dota_folder import add
 from tests.support.commands import run
 
-ALL = {*TILES, *NETWORK, *CAPACITY, *STEPS}
+ALL = {*TILES, *NETWORK, *CAPACITY, *STEPS, PRECISION}
 BASE = '_base_ = "mmrot_ops::quickstart.py"\n'
 VANS = [[100 + 110 * i, 100, 80, 38, 0.4 * i] for i in range(5)]
 QUICK = {
@@ -178,6 +190,40 @@ def test_a_resumed_run_draws_the_crops_of_an_unbroken_one(data):
         "quickstart", data, Path("other"), "work_dirs/quickstart/epoch_2.pth", cfg_options=options
     )
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+
+
+def trains_in(runner):
+    with runner.optim_wrapper.optim_context(runner.model):
+        return runner.model.cpu().backbone(torch.zeros(2, 3, 32, 32))[0].dtype
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_precision_follows_the_cpu_also_in_a_run_that_moves(data, monkeypatch, first):
+    for epochs, able in ((1, first), (2, not first)):
+        monkeypatch.setattr(precision, "_has_bfloat16", lambda able=able: able)
+        runner = train(
+            "quickstart", data, resume="auto", cfg_options=QUICK | {"train_cfg.max_epochs": epochs}
+        )
+        on_cpu = next(runner.model.parameters()).is_cpu
+        assert runner.iter == 2 * epochs
+        assert trains_in(runner) == (torch.bfloat16 if able and on_cpu else torch.float32)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{PRECISION: "OptimWrapper"}, {"recipe": False}, {"model.roi_head.bbox_head.loss_bbox.type": "GDLoss"}],
+    ids=str,
+)
+def test_a_named_wrapper_or_another_part_keeps_float32(options):
+    data = folder_of(VANS)
+    assert planned(data).optim_wrapper.type == MIXED_ON_CPUS
+    assert planned(data, options).optim_wrapper.type == "OptimWrapper"
+
+
+def test_a_checkpoint_cannot_name_the_wrapper():
+    cfg = config_files.load("quickstart")
+    inherit(cfg, [PRECISION], dict(optim_wrapper=dict(type="os.system")))
+    assert cfg.optim_wrapper.type == "OptimWrapper"
 
 
 def test_a_run_on_tiles_is_resumed_on_tiles(data):
