@@ -73,9 +73,8 @@ def open_settings(cfg: Config, options: Collection[str]) -> list[str]:
 def inherit(cfg: Config, keys: Collection[str], stored: Mapping[str, Any]) -> None:
     """Give these settings the values that an earlier run had, where it had any."""
     values = {key: copy.deepcopy(value_at(stored, key)) for key in keys}
-    if (
-        values.get(PRECISION) != MIXED_ON_CPUS
-    ):  # mmengine would import any name, and this may be a stranger's.
+    # mmengine would import any name, and the run may be a stranger's.
+    if values.get(PRECISION) != MIXED_ON_CPUS:
         values.pop(PRECISION, None)
     cfg.merge_from_dict({key: value for key, value in values.items() if value is not None})
 
