@@ -32,7 +32,7 @@ CAPACITY = (
     "model.train_cfg.rcnn.sampler.num",
     "model.test_cfg.rcnn.max_per_img",
 )
-TILES = ("tiling.size", "tiling.overlap", "tiling.halvings")
+TILES = ("tiling.size", "tiling.overlap", "tiling.halvings", "tiling.mirrors")
 STEPS = (
     "train_dataloader.batch_size",
     "train_dataloader.dataset.crops.size",

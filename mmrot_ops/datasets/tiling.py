@@ -38,12 +38,14 @@ class Tiling:
             lies whole in some tile.
         scale: Model pixels per scene pixel. It is the same for every image, whatever its size.
         halvings: How many times the scene is seen again, each time at half the scale, for its long objects.
+        mirrors: Whether prediction also sees each tile's three mirror images, and averages the four.
     """
 
     size: int = 1024
     overlap: int = 200
     scale: float = 1.0
     halvings: int = 0
+    mirrors: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.size, int) and self.size >= 32):
@@ -56,9 +58,12 @@ class Tiling:
             raise InputError(f"tiling.scale must be from 1/64 to 8, but is {self.scale!r}")
         if not (isinstance(self.halvings, int) and 0 <= self.halvings <= MOST_HALVINGS):
             raise InputError(f"tiling.halvings must be from 0 to {MOST_HALVINGS}, but is {self.halvings!r}")
+        if not isinstance(self.mirrors, bool):
+            raise InputError(f"tiling.mirrors must be True or False, but is {self.mirrors!r}")
 
     def as_config(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value or key != "halvings"}
+        extras = ("halvings", "mirrors")
+        return {key: value for key, value in asdict(self).items() if value or key not in extras}
 
     @property
     def scales(self) -> list[float]:

@@ -1,6 +1,7 @@
 """Reads a config's `tiling`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..errors import InputError
 from .labels import Label
 from .tiling import Tiling, choose_scale
 
-_TILING_KEYS = {"size", "overlap", "scale", "halvings"}
+_TILING_KEYS = [field.name for field in fields(Tiling)]
 
 
 def resize_side(cfg: Config) -> int | None:
@@ -25,8 +26,8 @@ def fill_tiling(given: Any, side: int | None, labels: Sequence[Label] | None) ->
     """Fill in what a `tiling` leaves out. The labels of training decide an "auto" scale."""
     if given is None:
         return None
-    if not isinstance(given, Mapping) or not given.keys() <= _TILING_KEYS:
-        raise InputError(f"tiling must be None, or hold size, overlap, scale and halvings, but is {given}")
+    if not isinstance(given, Mapping) or not given.keys() <= set(_TILING_KEYS):
+        raise InputError(f"tiling must be None, or hold only {', '.join(_TILING_KEYS)}, but is {given}")
     tiling = {"size": side or Tiling.size, "scale": 1.0, **given}
     if isinstance(tiling["size"], int):
         tiling.setdefault("overlap", tiling["size"] * Tiling.overlap // Tiling.size)

@@ -41,7 +41,8 @@ class FalseAlarmHook(Hook):
         if crops is None or runner.epoch < self.begin:
             return
         model = getattr(runner.model, "module", runner.model).eval()
-        tiled = TiledModel(model, dataset.metainfo["classes"], [], crops.tiling.as_config())
+        tiling = crops.tiling.as_config() | dict(mirrors=False)
+        tiled = TiledModel(model, dataset.metainfo["classes"], [], tiling)
         # The pipeline's loader has the large scenes decoded already.
         load = next((step for step in dataset.pipeline.transforms if isinstance(step, LoadTile)), LoadTile())
         boxes_in = cache(lambda number: boxes_of(crops.scenes[number].corners))  # A scene has many tiles.

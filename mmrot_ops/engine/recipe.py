@@ -27,6 +27,7 @@ from . import pipelines
 _STAGE_STRIDES = (4, 8, 16)
 _FINE_BELOW = 16  # A class with a narrower median gets a level of stride 4.
 _LEAST_TILE, _LEAST_CROP = 320, 192
+_LARGEST_MIRRORED = 1024  # Mirrors take four times as long, which on a larger scene is minutes.
 _PIXELS_PER_STEP = 2**18
 _EPOCHS = 10
 _MOST_CROPS_PER_OBJECT = 500
@@ -106,6 +107,7 @@ def choose_recipe(cfg: Config, keys: Collection[str], scenes: Sequence[Scene]) -
     """Fill in the open `keys`, and return a report of the whole recipe."""
     objects, choose = _Objects(scenes), _Choices(cfg, keys)
     tiling = _choose_tiling(cfg, choose, objects)
+    _choose_mirrors(cfg, choose, objects, tiling)
     _choose_network(choose, objects, tiling)
     crop = _choose_steps(cfg, choose, objects, tiling)
     _choose_capacity(choose, objects, tiling, crop)
@@ -131,6 +133,18 @@ def _choose_tiling(cfg: Config, choose: _Choices, objects: _Objects) -> Tiling:
         extent = objects.extent.max() * scale
         choose("tiling.size", _round_up(extent, 32) if 1.05 < extent / size < 1.5 else size)
     return Tiling(**cfg.tiling)
+
+
+def _choose_mirrors(cfg: Config, choose: _Choices, objects: _Objects, tiling: Tiling) -> None:
+    """A narrow object's box and score turn on where it lies on the grid, which each mirror image changes."""
+    flips = [step for step in cfg.train_dataloader.dataset.pipeline if type_of(step) == "RandomFlip"]
+    learnt = {
+        way for step in flips if step.get("prob") for way in np.ravel(step.get("direction", "horizontal"))
+    }
+    small = objects.extent.max() * tiling.scale <= 1.05 * _LARGEST_MIRRORED
+    choose(
+        "tiling.mirrors", bool(small and objects.are_fine(tiling) and {"horizontal", "vertical"} <= learnt)
+    )
 
 
 def _choose_network(choose: _Choices, objects: _Objects, tiling: Tiling) -> None:
@@ -212,6 +226,7 @@ def _report(cfg: Config, chosen: Collection[str]) -> str:
         "halvings": "tiling.halvings",
         "tile": "tiling.size",
         "overlap": "tiling.overlap",
+        "mirror images too": "tiling.mirrors",
         "strides of the levels": "model.rpn_head.anchor_generator.strides",
         "anchor scales": "model.rpn_head.anchor_generator.scales",
         "anchor ratios": "model.rpn_head.anchor_generator.ratios",

@@ -62,6 +62,7 @@ def export(
         program.model.metadata_props["scale"] = json.dumps(tiling.scale)
         program.model.metadata_props["overlap"] = json.dumps(tiling.overlap)
         program.model.metadata_props["halvings"] = json.dumps(tiling.halvings)
+        program.model.metadata_props["mirrors"] = json.dumps(tiling.mirrors)
     proto = program.model_proto
     scans_to_loops(proto.graph)
     contents = proto.SerializeToString()
@@ -80,6 +81,8 @@ def export(
         print(
             f"Objects over {LONGEST_SIDE / tiling.scale:g} pixels long need more passes, at scale {scales}."
         )
+    if tiling is not None and tiling.mirrors:
+        print("It sees an image once. `test` and `predict` average four mirror images, and score higher.")
 
 
 def _trace(model: Any, image: Tensor) -> Any:

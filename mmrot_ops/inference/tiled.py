@@ -18,6 +18,7 @@ from .angles import angle_version_of
 from .detections import Detections, DetectionsByTile
 from .instances import box_tensor, detections_of
 from .merging import merge_tiles, without_duplicates
+from .mirroring import Mirrored
 
 _SEAM_MARGIN = 4  # model pixels
 _PACK = dict(type="mmdet.PackDetInputs", meta_keys=("ori_shape", "img_shape", "scale_factor"))
@@ -40,6 +41,8 @@ class TiledModel:
     ) -> None:
         self.model, self.classes = model, tuple(classes)
         self.tiling = None if tiling is None else Tiling(**tiling)
+        if self.tiling is not None and self.tiling.mirrors:
+            self.model = Mirrored(model, upside_down=True)
         self._resize, self._resize_range = resize_of(pipeline), resize_range
         self._for_tiles = Compose([*image_steps(pipeline, tiled=True), _PACK])
         self._for_whole = Compose([*image_steps(pipeline, tiled=False), _PACK])

@@ -105,7 +105,7 @@ def test_openmmlabs_options(demo, folder, ap50, own):
     plain, mirrored = (
         sum(s["pred_instances"]["scores"].sum() for s in results[tta]) for tta in (False, True)
     )
-    assert plain < mirrored < 1.5 * plain  # Each object keeps the better of its two boxes.
+    assert mirrored != plain and 0.8 * plain < mirrored < 1.2 * plain  # Each object has its mean score.
     change = np.abs(
         read_image(Path("shown/val_0000.jpg")).astype(int) - read_image(folder / "val/images/val_0000.png")
     )

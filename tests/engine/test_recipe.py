@@ -75,6 +75,23 @@ def test_mid_sized_objects_keep_the_small_network():
     assert cfg.train_cfg.max_epochs == 10
 
 
+@pytest.mark.parametrize(
+    ("box", "options", "mirrors"),
+    [
+        ([600, 50, 20, 10, 0], {}, True),
+        ([600, 50, 80, 38, 0], {}, False),
+        ([1300, 50, 20, 10, 0], {}, False),
+        ([600, 50, 20, 10, 0], {"tiling.mirrors": False}, False),
+        ([600, 50, 20, 10, 0], {"train_dataloader.dataset.pipeline.4.direction": "horizontal"}, False),
+        ([1300, 50, 80, 38, 0], {"tiling.mirrors": True}, True),
+    ],
+    ids=["narrow", "wide", "a large scene", "turned off", "never trained upside down", "turned on"],
+)
+def test_narrow_objects_in_small_images_are_seen_in_mirrors(box, options, mirrors):
+    cfg = planned(folder_of([box]), options)
+    assert Tiling(**cfg.tiling).mirrors == Tiling(**cfg.val_cfg.tiling).mirrors == mirrors
+
+
 @pytest.mark.parametrize(("right", "tile"), [(330, 320), (400, 416), (500, 320)])
 def test_images_that_nearly_fit_are_one_tile(right, tile):
     assert planned(folder_of([[right - 10, 50, 20, 10, 0]])).tiling.size == tile
