@@ -33,7 +33,13 @@ model = dict(
         bbox_roi_extractor=dict(
             type="mmrot_ops.PyramidRoIExtractor", out_channels=64, featmap_strides=[8, 16]
         ),
-        bbox_head=dict(in_channels=64, fc_out_channels=256, loss_cls=dict(loss_weight=3)),
+        bbox_head=dict(
+            in_channels=64,
+            fc_out_channels=256,
+            loss_cls=dict(loss_weight=3),
+            # At the stock beta of 1, an error under a tenth of the box's side hardly counts.
+            loss_bbox=dict(beta=0.2, loss_weight=1.5),
+        ),
     ),
     train_cfg=dict(
         rpn=dict(

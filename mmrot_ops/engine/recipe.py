@@ -33,7 +33,7 @@ _EPOCHS = 10
 _MOST_CROPS_PER_OBJECT = 500
 # A small folder is trained on this many pixels for each class, halving and fine level, up to the second
 # figure. The third is for scenes with halvings: they are large, and scoring them takes minutes.
-_PIXELS_PER_TASK, _MOST_PIXELS, _MOST_WITH_HALVINGS = 250e6, 950e6, 750e6
+_PIXELS_PER_TASK, _MOST_PIXELS, _MOST_WITH_HALVINGS = 250e6, 850e6, 750e6
 
 
 class _Objects:
