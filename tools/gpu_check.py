@@ -122,6 +122,7 @@ def plan(device: str, out: Path, data: Path | None) -> list[Stage]:
         Stage("doctor", 1, 0.5, [*COMMAND, "doctor"]),
         Stage("table", 1, 0.5, [*tests, "tests/ops/test_table.py"]),
         Stage("tests", 1, 0.5, [*tests, *rest, "tests/native/test_cuda_library.py"]),
+        Stage("models", 1, 0.5, [*tests, "tests/models/fused/test_cuda.py", "tests/zoo/test_cuda.py"]),
         training("demo", "demo"),
         training("demo-amp", "demo", "--amp"),
         *(

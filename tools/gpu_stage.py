@@ -16,8 +16,8 @@ PYTHONS = ["3.10", "3.11", "3.12", "3.13"]
 AS_INSTALLED = ["mmengine", "mmcv-lite", "mmdet", "mmrotate"]  # mmcv-lite holds the peer's sources too
 # What those and the check need, beyond the usual packages that docs/cuda.md asks of the machine.
 NEWEST = [
-    *["addict", "e2cnn", "platformdirs", "pycocotools", "shapely", "termcolor", "terminaltables", "yapf"],
-    *["execnet", "hypothesis", "pytest-xdist", "sortedcontainers"],
+    *["addict", "e2cnn", "platformdirs", "pycocotools", "shapely", "six", "termcolor", "terminaltables"],
+    *["execnet", "hypothesis", "pytest-xdist", "sortedcontainers", "yapf"],
     "setuptools>=77,<82",  # torch 2.11 refuses a later one
 ]
 

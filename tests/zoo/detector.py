@@ -81,12 +81,13 @@ def _seed():
     np.random.seed(0)
 
 
-def exercise(cfg):
+def exercise(cfg, device="cpu"):
     """The detections of a freshly initialised model, then the losses and gradients of its first step."""
     with DefaultScope.overwrite_default_scope(cfg.default_scope), tempfile.TemporaryDirectory() as folder:
         _seed()
         model = build(cfg)
         model.init_weights()
+        model.to(device)
         weights = sum(parameter.double().abs().sum().item() for parameter in model.parameters())
         with torch.no_grad():
             found = [sample.pred_instances for sample in model.eval().test_step(make_batch(cfg, folder))]
