@@ -238,7 +238,7 @@ def _report(cfg: Config, chosen: Collection[str]) -> str:
         "precision": PRECISION,
     }
     lines = [
-        f"{name:<22} {value_at(cfg, key)!s:<28} {key}{'' if key in chosen else ' (as given)'}"
+        f"{name:<22} {value_at(cfg, key)!s:<28} {key}{'' if key in chosen else ' (as configured)'}"
         for name, key in rows.items()
         if value_at(cfg, key) is not None
     ]

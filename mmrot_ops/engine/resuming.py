@@ -15,6 +15,7 @@ from ..config_files import datasets_of, is_own, nodes, type_of
 from ..datasets.folder import Split
 from ..datasets.selection import locate
 from ..errors import InputError, notify
+from ..open_settings import value_at
 from .changes import list_changes
 from .plan import FOLDER_DATASET, generates_data
 from .work_dir import default_folders, last_whole_checkpoint
@@ -109,6 +110,28 @@ def newest_run_on(data: TrainingData, default: Path) -> Path | None:
             )
         notify(f"Not resuming {folder}, which was trained on other data: {', '.join(old.sources)}")
     return None
+
+
+def adopt_length(cfg: Config, checkpoint: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    """A run ends where it was to end, unless `options` or the user's own config says otherwise."""
+    stored = stored_config(checkpoint) or {}
+    for key in ("train_cfg.max_epochs", "train_cfg.max_iters"):
+        left_open = not is_own(cfg) and not {key, "train_cfg"} & options.keys()
+        if left_open and value_at(cfg, key) and isinstance(length := value_at(stored, key), int):
+            cfg.merge_from_dict({key: length})
+
+
+def resumed_tiling(trained: Any, options: Mapping[str, Any]) -> Any:
+    """The run's tiling. Only `mirrors`, which training does not see, may change."""
+    asked = {
+        key.removeprefix("tiling."): value for key, value in options.items() if key.startswith("tiling.")
+    }
+    if trained is not None and "mirrors" in asked:
+        trained = {**trained, "mirrors": asked.pop("mirrors")}
+    for key, value in asked.items():
+        if value not in ("auto", (trained or {}).get(key, 0)):
+            notify(f"tiling.{key}={value} has no effect, because a resumed run keeps its tiles")
+    return trained
 
 
 def adopt_run(cfg: Config, checkpoint: Mapping[str, Any], options: Mapping[str, Any]) -> None:

@@ -26,7 +26,7 @@ from .loops import SceneValLoop
 from .misfits import measured_sizes, misfits
 from .plan import Plan, generated_data, plan_training
 from .recipe import settings_to_choose
-from .resuming import TrainingData, adopt_run, newest_run_on
+from .resuming import TrainingData, adopt_length, adopt_run, newest_run_on, resumed_tiling
 from .runner import Runner, build_runner, join_ranks, leave_ranks
 from .tiles import SCENE_CACHE
 from .work_dir import claim, last_whole_checkpoint
@@ -119,7 +119,9 @@ def _prepare(
         cfg.load_from = str(resumed)
         inherit(cfg, open_settings(cfg, options), stored_config(checkpoint) or {})
         cfg.label_options = {**checkpoint["meta"].get("label_options", {}), **cfg.get("label_options", {})}
-        plan, first_iter = _plan_resumed(cfg, data, folder, checkpoint), checkpoint["meta"].get("iter", 0)
+        adopt_length(cfg, checkpoint, options)
+        plan = _plan_resumed(cfg, options, data, folder, checkpoint)
+        first_iter = checkpoint["meta"].get("iter", 0)
         adopt_run(plan.cfg, checkpoint, options)
         if not training_data.is_same_as(old := TrainingData.of_checkpoint(checkpoint)):
             notify(f"{resumed} was trained on other data ({', '.join(old.sources)}), and goes on with this")
@@ -145,7 +147,9 @@ def _prepare(
     return runner, first_iter
 
 
-def _plan_resumed(cfg: Config, data: Path | None, folder: Path, checkpoint: Mapping[str, Any]) -> Plan:
+def _plan_resumed(
+    cfg: Config, options: Mapping[str, Any], data: Path | None, folder: Path, checkpoint: Mapping[str, Any]
+) -> Plan:
     """A plan with the classes, the bands and the tiling that the run has had."""
     bands = parse_bands(checkpoint["meta"].get("mmrot_ops", {}).get("bands"))
     if parse_bands(cfg.get("bands")) not in (None, bands):
@@ -158,6 +162,7 @@ def _plan_resumed(cfg: Config, data: Path | None, folder: Path, checkpoint: Mapp
     plan = plan_training(cfg, data, folder, classes_of(checkpoint))
     tiling = plan.cfg.get("tiling")
     trained = (stored_config(checkpoint) or {}).get("tiling", trained_tiling(checkpoint, tiling))
+    trained = resumed_tiling(trained, options)
     if not plan.splits or trained == tiling:
         return plan
     cfg.tiling = trained

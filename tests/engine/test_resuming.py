@@ -125,6 +125,27 @@ def test_the_rate_can_be_changed_but_not_the_optimizer(data):
         )
 
 
+def test_a_run_of_a_shipped_config_keeps_its_length(data, monkeypatch):
+    monkeypatch.setattr(config_files, "SHIPPED", Path("configs"))
+    Path("configs").mkdir()
+    Path("configs/small.py").write_text(TINY.read_text() + 'train_cfg["max_epochs"] = 2\n')
+    every_epoch = {"default_hooks.checkpoint.max_keep_ckpts": 3}
+    whole = train("small", data, Path("w"), cfg_options=epochs(3, **every_epoch))
+    resumed = train("small", data, Path("again"), resume="w/epoch_1.pth", cfg_options=QUICK)
+    assert resumed.epoch == 3
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+
+
+def test_mirrors_can_be_changed_but_not_the_tiles(data, capsys):
+    size = train(TINY, data, Path("w"), cfg_options=epochs(1)).cfg.tiling.size
+    for count, mirrors in ((2, True), (3, False)):
+        options = {"train_cfg.max_epochs": count, "tiling.mirrors": mirrors, "tiling.size": size + 32}
+        runner = train(TINY, data, Path("w"), "auto", cfg_options=options)
+        for tiling in (runner.val_loop.tiled.tiling, Detector.load(f"w/epoch_{count}.pth").tiling):
+            assert (tiling.mirrors, tiling.size) == (mirrors, size)
+        assert f"tiling.size={size + 32} has no effect" in "".join(capsys.readouterr())
+
+
 def test_a_format_1_run_resumes_after_its_shipped_config_has_changed(data, monkeypatch):
     monkeypatch.setattr(config_files, "SHIPPED", Path("configs"))
     Path("configs").mkdir()
