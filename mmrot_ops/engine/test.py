@@ -14,6 +14,7 @@ from ..datasets.folder import labels_read_once
 from ..errors import InputError, notify
 from ..evaluation.outcomes import DRAWN_SCORE
 from ..evaluation.scores import check_free
+from ..inference.mirroring import MIRRORS_NOTE
 from .plan import generated_data, plan_test
 from .runner import build_runner, join_ranks, leave_ranks
 from .testing_hooks import AugmentHook, DrawHook
@@ -88,6 +89,8 @@ def test(
         cfg.test_cfg.update(out_dir=str(folder / "detections"), draw_thr=DRAWN_SCORE if draw else None)
         if merge_classes:
             cfg.test_cfg.merge_classes = True
+        if (cfg.test_cfg.get("tiling") or {}).get("mirrors"):
+            notify(MIRRORS_NOTE + ". `--tta` adds nothing to the four" * tta)
     elif tta and cfg.get("tta_model") and cfg.get("tta_pipeline"):
         tta_model = cfg.tta_model
         for dataset in datasets_of(cfg.test_dataloader):

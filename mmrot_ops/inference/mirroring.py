@@ -12,6 +12,7 @@ from .angles import angle_version_of
 from .averaging import View, average_views
 from .instances import box_tensor
 
+MIRRORS_NOTE = "Each tile is seen in four mirror images. `--cfg-options tiling.mirrors=False` sees it once"
 _X, _Y = 0, 1
 
 

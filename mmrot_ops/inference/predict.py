@@ -7,8 +7,9 @@ from typing import Any
 from tqdm import tqdm
 
 from ..datasets.images import IMAGE_SUFFIXES, list_files, open_image
-from ..errors import InputError, raise_problems
+from ..errors import InputError, notify, raise_problems
 from .detector import Detector
+from .mirroring import MIRRORS_NOTE
 from .results import ResultFolder
 
 
@@ -32,6 +33,8 @@ def predict(
     detector = Detector(config, checkpoint, device, options)
     results = ResultFolder(out, detector.classes)
     results.claim(paths)
+    if detector.tiling is not None and detector.tiling.mirrors:
+        notify(MIRRORS_NOTE)
 
     records, problems = [], []
     try:

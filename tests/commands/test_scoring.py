@@ -112,6 +112,15 @@ def test_openmmlabs_options(demo, folder, ap50, own):
     assert change.max() > 100 > 10 * np.median(change)
 
 
+@pytest.mark.parametrize("mirrors", [False, True])
+def test_the_cost_of_mirrors_is_announced(demo, folder, capsys, mirrors):
+    options = ["--cfg-options", f"tiling.mirrors={mirrors}"]
+    assert run("predict", demo, folder / "val/images/val_0000.png", "--out", "found", *options) == 0
+    assert ("four mirror images" in capsys.readouterr().err) == mirrors
+    assert run("test", demo, "--data", folder, "--work-dir", "w", "--tta", *options) == 0
+    assert ("`--tta` adds nothing" in capsys.readouterr().err) == mirrors
+
+
 def test_the_config_may_be_left_out_or_stand_anywhere(data, capsys):
     assert run("test", OLD_CHECKPOINT, "--data", data, "--out", "a") == 0
     # The demo's config is fused, and the twins round differently.
