@@ -122,6 +122,13 @@ def test_a_mistyped_name_gets_one_message(option, message, data, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("scope", ["mmdet", "mmcls"])
+def test_of_two_packages_with_a_name_the_given_one_is_suggested(scope, data, capsys):
+    pytest.importorskip("mmcls.models")
+    assert run("train", TINY, "--data", data, "--cfg-options", f"model.backbone.type={scope}.Resnet") == 1
+    assert f"Did you mean '{scope}.ResNet'?" in capsys.readouterr().err
+
+
 def test_a_config_of_0x_is_named_as_such(tmp_path):
     old = tmp_path / "old.py"
     old.write_text("model = dict(type='R3Det')\ndata = dict(samples_per_gpu=2)\n")

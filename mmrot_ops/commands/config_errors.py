@@ -35,8 +35,10 @@ def _no_such_type(kind: str, registry: Any) -> str:
     scoped = [
         f"{scope}.{name}" for scope, child in registry.root.children.items() for name in child.module_dict
     ]
-    by_bare_name = {name.rpartition(".")[2]: name for name in [*registry.root.module_dict, *scoped]}
-    folded = {name.casefold(): full for name, full in by_bare_name.items()}
-    close = difflib.get_close_matches(kind.rpartition(".")[2].casefold(), folded, n=1, cutoff=0.7)
+    given_scope, _, given_name = kind.rpartition(".")
+    # Packages share names. The one that the config gave comes last, and so wins.
+    known = sorted([*registry.root.module_dict, *scoped], key=lambda n: n.rpartition(".")[0] == given_scope)
+    folded = {name.rpartition(".")[2].casefold(): name for name in known}
+    close = difflib.get_close_matches(given_name.casefold(), folded, n=1, cutoff=0.7)
     advice = f"Did you mean {folded[close[0]]!r}?" if close else "One of your own needs `custom_imports`"
     return f"The config names the type {kind!r}, but there is no such {registry.name}. {advice}"
