@@ -89,7 +89,7 @@ class DOTAFolderDataset(BaseDataset):
         whole = self._split or Split.read(self.data_root)
         split = select(whole, self.part, self.only_classes, self.skip_bad_labels)
         self._split = None  # Workers would each copy its many small objects.
-        split.check(*split.unknown_classes(self._class_numbers, "is not one of the model's classes"))
+        split.check(unknown=split.unknown_classes(self._class_numbers, "is not one of the model's classes"))
         if not split.scenes:
             raise InputError(f"{split.root}: no image with usable labels is left")
         # Scoring promises to hold one scene at a time.

@@ -19,6 +19,7 @@ from .labels import Annotations, Label, coco, dota, labelme, rolabelimg, yolo
 from .layout import LAYOUT, LabelSet
 
 SKIP_ADVICE = "`--skip-bad-labels` goes on without the bad labels."
+_CLASSES_ADVICE = "`--classes A,B` leaves out the objects of all other classes."
 _READ: ContextVar[dict[Path, "Split"]] = ContextVar("splits that have been read")
 
 
@@ -224,15 +225,18 @@ class Split:
             if label.name not in known
         ]
 
-    def check(self, *more_problems: str, bad_labels: Collection[str] = ()) -> None:
+    def check(
+        self, *more_problems: str, bad_labels: Collection[str] = (), unknown: Collection[str] = ()
+    ) -> None:
         bad = [*self.bad_labels, *bad_labels]
         try:
             raise_problems(
-                list(dict.fromkeys([*self.problems, *bad, *more_problems])),
+                list(dict.fromkeys([*self.problems, *bad, *unknown, *more_problems])),
                 "`mmrot-ops inspect` lists them all.",
             )
         except InputError as error:
-            raise InputError(f"{error}\n{SKIP_ADVICE}" if bad else str(error)) from None
+            advice = [SKIP_ADVICE] * bool(bad) + [_CLASSES_ADVICE] * bool(unknown)
+            raise InputError("\n".join([str(error), *advice])) from None
 
 
 def two_sets(sets: list[LabelSet]) -> str:

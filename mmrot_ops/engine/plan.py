@@ -155,7 +155,7 @@ def plan_test(
 
     splits = _read(cfg, "test")
     for scenes in splits:
-        scenes.check(*scenes.unknown_classes(classes, "is not among the classes of training"))
+        scenes.check(unknown=scenes.unknown_classes(classes, "is not among the classes of training"))
     for dataset in _folders(cfg, "test"):
         dataset.metainfo = dict(classes=tuple(classes))
     _share_bands(cfg, ["test"])
@@ -299,7 +299,7 @@ def _choose_classes(
             "nothing to learn"
         )
     cause = "is not among the classes of training"
-    first.check(*(problem for split in val for problem in split.unknown_classes(listed or learnt, cause)))
+    first.check(unknown=[row for split in val for row in split.unknown_classes(listed or learnt, cause)])
 
     if listed:
         classes = tuple(listed)

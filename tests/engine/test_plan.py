@@ -236,5 +236,5 @@ def test_testing_keeps_the_configs_metric_until_data_is_given(data):
     ] and plan.cfg.test_evaluator.type == "DOTAMetric"
     assert plan.cfg.test_dataloader.dataset.metainfo.classes == ("car", "boat")
     assert type_of(plan_test(given, ["car", "boat"], data).cfg.test_evaluator) == "RotatedAPMetric"
-    with pytest.raises(InputError, match="class 'boat' is not among the classes of training"):
+    with pytest.raises(InputError, match=r"(?s)'boat' is not among the classes of training.*`--classes"):
         plan_test(given, ["car"], data)
